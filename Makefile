@@ -1,0 +1,24 @@
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false
+
+VERSION ?= 0.1.0
+LDFLAGS := -s -w -X github.com/hpc-agent/hpc-agent/internal/version.stamped=$(VERSION)
+TOOLS := cfn-init cfn-hup cfn-signal cfn-get-metadata
+GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
+
+.PHONY: build test lint clean
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o bin/hpc-agent ./cmd/hpc-agent
+	@for tool in $(TOOLS); do ln -sf hpc-agent bin/$$tool; done
+
+# Many tests run the binary, whose changes go test's cache cannot see.
+test:
+	go test -count=1 -parallel 8 ./...
+
+lint:
+	go vet -tags system,bench ./...
+	$(GOLANGCI_LINT) run
+
+clean:
+	rm -rf bin build dist

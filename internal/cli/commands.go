@@ -1,0 +1,20 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		// Set a node up.
+
+		// Bootstrap it and follow updates.
+
+		// See what a document would do.
+
+		// See and check a node.
+		a.versionCommand(),
+
+		// Update and see a fleet.
+
+		// Provision clusters.
+	}
+}

@@ -1,0 +1,143 @@
+// Package config works out a node's settings from the config file, Chef's attributes and the image.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/textfile"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+const (
+	// Variable names the config file, for hooks and the cfn-* commands.
+	Variable = "HPC_AGENT_CONFIG"
+	// DefaultFile is read if it exists.
+	DefaultFile = "/etc/hpc-agent/config.yaml"
+	// Version is the newest format of the file. Its `version` key is optional.
+	Version = 1
+)
+
+// The values of Settings.Loop, Install.Helpers and Fleet.Doorbell.
+const (
+	Auto    = "auto"
+	Service = "service"
+	Off     = "off"
+	Python  = "python"
+	Native  = "native"
+)
+
+// Settings is the configuration after layering. Callers put their flags on top.
+type Settings struct {
+	// File is the config file that was read, as an absolute path, or "".
+	File    string
+	Region  string
+	Timeout time.Duration
+	// Interval is zero unless it was set, as its default depends on who polls.
+	Interval   time.Duration
+	Loop       string
+	MaxRetries int
+	Metadata   string
+	NodeID     string
+	Init       Init
+	Install    Install
+	Paths      Paths
+	Fleet      Fleet
+	Image      Image
+}
+
+// Init says what the init and signal stages do.
+type Init struct {
+	Stack, Resource   string
+	ConfigSets        []string
+	Signal, Role, URL string
+}
+
+// Install configures the recipe.
+type Install struct {
+	// Configured is whether the config file has an install section.
+	Configured                       bool
+	Helpers, Version, Source, SHA256 string
+	Python, PythonVersion            string
+	LinkDirs                         []string
+}
+
+// Fleet configures the doorbell and node reports.
+type Fleet struct {
+	Doorbell       string
+	SafetyInterval time.Duration
+	Reports        string
+}
+
+// Defaults are the settings of a node that says nothing.
+func Defaults() Settings {
+	return Settings{
+		Timeout: 1800 * time.Second,
+		Loop:    Auto,
+		Init:    Init{ConfigSets: []string{"default"}},
+		Install: Install{Helpers: Python, Version: "2.0-33", PythonVersion: "3.12.8"},
+		Paths: Paths{
+			Etc: "/etc/parallelcluster", Scripts: "/opt/parallelcluster/scripts", Pyenv: "/opt/parallelcluster/pyenv",
+			Chef: "/etc/chef", Cfn: "/etc/cfn", State: "/var/lib", Log: "/var/log", Run: "/var/run",
+			Systemd: "/etc/systemd/system",
+		},
+		Fleet: Fleet{Doorbell: Off, SafetyInterval: 10 * time.Minute},
+	}
+}
+
+// Options say what Load reads.
+type Options struct {
+	// File is --config. Empty means $HPC_AGENT_CONFIG, else DefaultFile if it exists.
+	File string
+	// AtBoot makes an unknown key a warning: a typo must not power a node off.
+	AtBoot bool
+	// FileOnly leaves out dna.json and the image, which the cfn-* commands have no use for.
+	FileOnly bool
+	// RunnerTimeout is the timeout that the runner was installed with. It ranks just above the default.
+	RunnerTimeout time.Duration
+}
+
+// Load returns the settings and any warnings. On an error, which matches fault.ErrInput, the settings
+// hold whatever could be understood.
+func Load(options Options) (Settings, []string, error) {
+	settings := Defaults()
+	path, document, err := readFile(options.File)
+	if err != nil {
+		return settings, nil, fault.Input(err)
+	}
+	settings.File = path
+	file := fileReader{settings: &settings, atBoot: options.AtBoot}
+	file.read(document)
+	if !options.FileOnly {
+		// The file says where the lower layers are, and is then laid over them again.
+		readImage(&settings, options.RunnerTimeout, &file.report)
+		again := fileReader{settings: &settings}
+		again.read(document)
+	}
+	return settings, fault.Strings(file.report.Warnings), file.report.Err()
+}
+
+func readFile(named string) (string, *tree.Value, error) {
+	named = cmp.Or(named, os.Getenv(Variable))
+	path, err := filepath.Abs(cmp.Or(named, DefaultFile))
+	if err != nil {
+		return "", nil, err
+	}
+	text, err := textfile.Read(path)
+	if named == "" && errors.Is(err, fs.ErrNotExist) {
+		return "", nil, nil
+	} else if err != nil {
+		return "", nil, fmt.Errorf("config file: %w", err)
+	}
+	document, err := tree.ParseYAML(text)
+	if err != nil {
+		return "", nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return path, document, nil
+}

@@ -1,0 +1,223 @@
+package config
+
+import (
+	"cmp"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+// fileReader lays the config file over settings.
+type fileReader struct {
+	settings *Settings
+	atBoot   bool
+	report   fault.Report
+}
+
+// A setter takes one key's value, which is never null.
+type setter func(value *tree.Value, at fault.Place)
+
+func (r *fileReader) read(document *tree.Value) {
+	if document.Is(tree.Null) {
+		return
+	}
+	s := r.settings
+	r.section(map[string]setter{
+		"version":     r.scalar(checkVersion),
+		"region":      r.lowered(&s.Region),
+		"timeout":     r.duration(&s.Timeout),
+		"interval":    r.duration(&s.Interval),
+		"loop":        r.choice(&s.Loop, Auto, Service, Off),
+		"max_retries": r.count(&s.MaxRetries),
+		"metadata":    r.location(&s.Metadata),
+		"node_id":     r.text(&s.NodeID),
+		"init": r.section(map[string]setter{
+			"stack": r.text(&s.Init.Stack), "resource": r.text(&s.Init.Resource),
+			"configsets": r.list(&s.Init.ConfigSets, strings.TrimSpace),
+			"signal":     r.text(&s.Init.Signal), "role": r.text(&s.Init.Role), "url": r.text(&s.Init.URL),
+		}),
+		"install": r.section(map[string]setter{
+			"helpers": r.choice(&s.Install.Helpers, Python, Native), "version": r.text(&s.Install.Version),
+			"source": r.location(&s.Install.Source), "sha256": r.digest(&s.Install.SHA256),
+			"python": r.text(&s.Install.Python), "python_version": r.text(&s.Install.PythonVersion),
+			"link_dirs": r.list(&s.Install.LinkDirs, r.resolve),
+		}),
+		"paths": r.section(map[string]setter{
+			"etc": r.location(&s.Paths.Etc), "scripts": r.location(&s.Paths.Scripts), "pyenv": r.location(&s.Paths.Pyenv),
+			"chef": r.location(&s.Paths.Chef), "cfn": r.location(&s.Paths.Cfn), "state": r.location(&s.Paths.State),
+			"log": r.location(&s.Paths.Log), "run": r.location(&s.Paths.Run), "systemd": r.location(&s.Paths.Systemd),
+		}),
+		"fleet": r.section(map[string]setter{
+			"doorbell": r.doorbell(&s.Fleet.Doorbell), "safety_interval": r.duration(&s.Fleet.SafetyInterval),
+			"reports": r.location(&s.Fleet.Reports),
+		}),
+	})(document, fault.Place{File: s.File, Line: document.Line})
+	s.Install.Configured = slices.ContainsFunc(document.Fields, func(f tree.Field) bool { return keyName(f) == "install" })
+}
+
+func keyName(field tree.Field) string { return strings.ToLower(strings.TrimSpace(field.Key)) }
+
+func (r *fileReader) section(keys map[string]setter) setter {
+	return func(value *tree.Value, at fault.Place) {
+		if !value.Is(tree.Map) {
+			r.report.Errorf(at, "expected lines of the form `key: value`, found %s", value.Kind)
+		}
+		for _, field := range value.Fields {
+			place := at.Key(field.Key, field.Line)
+			set, known := keys[keyName(field)]
+			if !known {
+				complain := r.report.Errorf
+				if r.atBoot {
+					complain = r.report.Warnf
+				}
+				complain(place, "unknown key%s", fault.Suggest(field.Key, slices.Sorted(maps.Keys(keys))))
+			} else if !field.Value.Is(tree.Null) {
+				set(field.Value, place)
+			}
+		}
+	}
+}
+
+// scalar hands over the text as it was typed, so that `off` and `3.10` stay what they look like.
+// Empty text leaves the default.
+func (r *fileReader) scalar(take func(text string) error) setter {
+	return func(value *tree.Value, at fault.Place) {
+		text, ok := value.Scalar()
+		if !ok {
+			r.report.Errorf(at, "expected a single value, found %s", value.Kind)
+		} else if text = strings.TrimSpace(cmp.Or(value.Bare, text)); text != "" {
+			if err := take(text); err != nil {
+				r.report.Errorf(at, "%v", err)
+			}
+		}
+	}
+}
+
+func (r *fileReader) converted(target *string, convert func(string) string) setter {
+	return r.scalar(func(text string) error { *target = convert(text); return nil })
+}
+
+func (r *fileReader) text(target *string) setter     { return r.converted(target, strings.TrimSpace) }
+func (r *fileReader) lowered(target *string) setter  { return r.converted(target, strings.ToLower) }
+func (r *fileReader) location(target *string) setter { return r.converted(target, r.resolve) }
+
+// resolve reads a relative path from the config file's folder, as hooks and services run elsewhere.
+func (r *fileReader) resolve(location string) string {
+	if strings.Contains(location, "://") {
+		return location
+	}
+	if filepath.IsAbs(location) {
+		return filepath.Clean(location)
+	}
+	return filepath.Join(filepath.Dir(r.settings.File), location)
+}
+
+func (r *fileReader) doorbell(target *string) setter {
+	return r.converted(target, func(text string) string {
+		switch strings.ToLower(text) {
+		case Off, "false", "no":
+			return Off
+		case Auto, "on", "true", "yes":
+			return Auto
+		}
+		return r.resolve(text)
+	})
+}
+
+func (r *fileReader) choice(target *string, choices ...string) setter {
+	return r.scalar(func(text string) error {
+		word := strings.ToLower(text)
+		if word == "false" {
+			word = Off // what a YAML 1.1 tool makes of it
+		}
+		if !slices.Contains(choices, word) {
+			return fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
+		}
+		*target = word
+		return nil
+	})
+}
+
+func (r *fileReader) duration(target *time.Duration) setter {
+	return r.scalar(func(text string) error {
+		d, err := ParseDuration(text)
+		if err == nil {
+			*target = d
+		}
+		return err
+	})
+}
+
+func (r *fileReader) count(target *int) setter {
+	return r.scalar(func(text string) error {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 0 {
+			return fmt.Errorf("%q is not a whole number of 0 or more", text)
+		}
+		*target = n
+		return nil
+	})
+}
+
+func (r *fileReader) digest(target *string) setter {
+	return r.scalar(func(text string) error {
+		if raw, err := hex.DecodeString(text); err != nil || len(raw) != 32 {
+			return fmt.Errorf("%q is not a SHA-256 of 64 hex digits", text)
+		}
+		*target = strings.ToLower(text)
+		return nil
+	})
+}
+
+// list takes a YAML list, or one value with commas as on the command line.
+func (r *fileReader) list(target *[]string, convert func(string) string) setter {
+	return func(value *tree.Value, at fault.Place) {
+		var items []string
+		add := r.scalar(func(text string) error {
+			for item := range strings.SplitSeq(text, ",") {
+				if item = strings.TrimSpace(item); item != "" {
+					items = append(items, convert(item))
+				}
+			}
+			return nil
+		})
+		if !value.Is(tree.List) {
+			add(value, at)
+		}
+		for _, item := range value.Items {
+			add(item, at)
+		}
+		if len(items) > 0 {
+			*target = items
+		}
+	}
+}
+
+func checkVersion(text string) error {
+	if text != strconv.Itoa(Version) {
+		return fmt.Errorf("this hpc-agent reads format %d, not %q; the archive's version is install.version", Version, text)
+	}
+	return nil
+}
+
+// ParseDuration reads `90s`, `30m`, `1h30m` or plain seconds. The result is positive.
+func ParseDuration(text string) (time.Duration, error) {
+	spelling := strings.ToLower(strings.Join(strings.Fields(text), ""))
+	if seconds, err := strconv.ParseFloat(spelling, 64); err == nil && !math.IsNaN(seconds) && spelling == strings.TrimSpace(text) {
+		spelling += "s"
+	}
+	d, err := time.ParseDuration(spelling)
+	if err != nil || d <= 0 {
+		return 0, fmt.Errorf("%q is not a duration above zero, such as 90s, 30m or plain seconds", text)
+	}
+	return d, nil
+}

@@ -1,0 +1,42 @@
+package config
+
+import "path/filepath"
+
+// Paths are the folders that a node's files live in.
+type Paths struct {
+	Etc, Scripts, Pyenv, Chef, Cfn, State, Log, Run, Systemd string
+}
+
+// Profile exports CFN_BOOTSTRAP_VIRTUALENV_PATH to ParallelCluster's scripts.
+func (p Paths) Profile() string { return filepath.Join(p.Etc, "pcluster_cookbook_environment.sh") }
+
+// Runner is what ParallelCluster's supervisord starts as cfn-hup.
+func (p Paths) Runner() string { return filepath.Join(p.Scripts, "cfn-hup-runner.sh") }
+
+// AttributeDump is Chef's node, as the recipe leaves it.
+func (p Paths) AttributeDump() string { return filepath.Join(p.Chef, "node_attributes.json") }
+
+// DNA holds a running node's attributes.
+func (p Paths) DNA() string { return filepath.Join(p.Chef, "dna.json") }
+
+// ImageDNA holds the attributes of the image build.
+func (p Paths) ImageDNA() string { return filepath.Join(p.Etc, "image_dna.json") }
+
+// Cluster is a file in /opt/parallelcluster, the parent of Scripts.
+func (p Paths) Cluster(name string) string { return filepath.Join(filepath.Dir(p.Scripts), name) }
+
+// Own is a file among hpc-agent's own records and locks.
+func (p Paths) Own(name string) string { return filepath.Join(p.State, "hpc-agent", name) }
+
+// HookValues is the Python cfn-hup's state file.
+func (p Paths) HookValues() string {
+	return filepath.Join(p.State, "cfn-hup", "data", "metadata_db.json")
+}
+
+// InitMetadata is where cfn-init leaves the document that it applied.
+func (p Paths) InitMetadata() string {
+	return filepath.Join(p.State, "cfn-init", "data", "metadata.json")
+}
+
+// PIDFile names the running cfn-hup daemon.
+func (p Paths) PIDFile() string { return filepath.Join(p.Run, "cfn-hup.pid") }

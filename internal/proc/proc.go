@@ -1,0 +1,198 @@
+// Package proc is the one place that runs other programs.
+package proc
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"github.com/kballard/go-shellquote"
+)
+
+// Command is one program to run to its end.
+type Command struct {
+	// Args[0] is sought on this process's PATH unless it holds a slash.
+	Args []string
+	Dir  string
+	// Env replaces the environment. Nil means Environ().
+	Env []string
+	// User runs Args through su, without a login.
+	User  string
+	Stdin *os.File
+	// Output gets stdout and stderr, merged, as they come. Nil discards them.
+	Output io.Writer
+	// Stdout, if set, takes stdout away from Output.
+	Stdout io.Writer
+	// Tag names the process tree for EndTree. Left empty, it is made up when needed.
+	Tag string
+	// Fresh sheds this process's niceness and CPU affinity.
+	Fresh bool
+}
+
+// Shell is the argument list that runs script with /bin/sh.
+func Shell(script string) []string { return []string{"/bin/sh", "-c", script} }
+
+// Runner runs commands. Tests put a script of expected commands in its place.
+type Runner interface {
+	// Run returns nil for status 0, and otherwise an *ExitError if the program ran or was missing.
+	Run(ctx context.Context, command Command) error
+}
+
+// ExitError is a command that did not succeed.
+type ExitError struct {
+	// Status is as a shell gives it: 127 for a missing program, 128+n after signal n.
+	Status int
+	// Tail is the last lines of output.
+	Tail string
+	// Cause is why the command was ended early, if it was.
+	Cause error
+}
+
+func (e *ExitError) Error() string {
+	text := fmt.Sprintf("exit status %d", e.Status)
+	if e.Cause != nil {
+		text = e.Cause.Error()
+	}
+	if e.Tail != "" {
+		text += ": " + e.Tail
+	}
+	return text
+}
+
+func (e *ExitError) Unwrap() error { return e.Cause }
+
+// Exited returns the status of a command that failed by itself, rather than being ended by us.
+func Exited(err error) (status int, ok bool) {
+	if exit, is := errors.AsType[*ExitError](err); is && exit.Cause == nil {
+		return exit.Status, true
+	}
+	return 0, false
+}
+
+// System runs commands on this machine. A command is over when its first process exits: children
+// left in the background live on and can still write. If ctx ends first, the whole tree is ended.
+type System struct{}
+
+// Run implements Runner.
+func (System) Run(ctx context.Context, command Command) error {
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	if _, limited := ctx.Deadline(); limited && command.Tag == "" && command.Env == nil {
+		command.Tag = rand.Text()
+	}
+	cmd, err := prepare(command)
+	if err != nil {
+		return err
+	}
+	var last tail
+	merged, err := newStream(last.and(command.Output))
+	if err != nil {
+		return err
+	}
+	streams := []*stream{merged}
+	cmd.Stdout, cmd.Stderr = merged.writer, merged.writer
+	if command.Stdout != nil {
+		separate, err := newStream(command.Stdout)
+		if err != nil {
+			merged.finish()
+			return err
+		}
+		streams, cmd.Stdout = append(streams, separate), separate.writer
+	}
+
+	err = startAndWait(ctx, cmd, command, merged)
+	for _, s := range streams {
+		s.finish()
+	}
+	return outcome(ctx, err, last.String())
+}
+
+func prepare(command Command) (*exec.Cmd, error) {
+	if len(command.Args) == 0 {
+		return nil, errors.New("empty command")
+	}
+	if command.Dir != "" {
+		if _, err := os.Stat(command.Dir + "/."); err != nil {
+			return nil, fmt.Errorf("working directory %s: %w", command.Dir, errors.Unwrap(err))
+		}
+	}
+	args := command.Args
+	if command.User != "" {
+		script := shellquote.Join(args...)
+		if len(args) == 3 && args[0] == "/bin/sh" && args[1] == "-c" {
+			script = args[2] // su gives a script to the user's own shell
+		}
+		args = []string{su(), "-c", script, "--", command.User}
+	}
+	cmd := exec.Command(args[0], args[1:]...) //nolint:noctx // startAndWait ends the whole tree, not one process
+	cmd.Dir, cmd.Env = command.Dir, command.Env
+	if cmd.Env == nil {
+		cmd.Env = Environ()
+	}
+	if command.Tag != "" {
+		cmd.Env = withTag(cmd.Env, command.Tag)
+	}
+	if command.Stdin != nil {
+		cmd.Stdin = command.Stdin
+	}
+	return cmd, nil
+}
+
+func su() string {
+	if path, err := exec.LookPath("su"); err == nil {
+		return path
+	}
+	return "/bin/su"
+}
+
+func startAndWait(ctx context.Context, cmd *exec.Cmd, command Command, output *stream) error {
+	start := (*exec.Cmd).Start
+	if command.Fresh {
+		start = startFresh
+	}
+	if err := start(cmd); err != nil {
+		return err
+	}
+	ended := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(ended)
+		family{root: cmd.Process.Pid, tag: command.Tag, pipe: output.name()}.end()
+	})
+	err := cmd.Wait()
+	if !stop() {
+		<-ended
+		if err == nil {
+			// It may have trapped our signal and left its work undone.
+			return &ExitError{Status: 128 + int(syscall.SIGTERM)}
+		}
+	}
+	return err
+}
+
+func outcome(ctx context.Context, err error, lastLines string) error {
+	if err == nil {
+		return nil
+	}
+	failure := &ExitError{Tail: lastLines, Cause: context.Cause(ctx)}
+	if ours, ok := errors.AsType[*ExitError](err); ok {
+		failure.Status = ours.Status
+	} else if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		failure.Status = exit.ExitCode()
+		if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+			failure.Status = 128 + int(status.Signal())
+		}
+	} else if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
+		failure.Status, failure.Tail = 127, err.Error()
+	} else if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOEXEC) {
+		failure.Status, failure.Tail = 126, err.Error()
+	} else {
+		return err
+	}
+	return failure
+}
