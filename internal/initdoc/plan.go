@@ -1,0 +1,122 @@
+// Package initdoc turns AWS::CloudFormation::Init metadata into a checked, ordered plan. It does no I/O.
+//
+// What the Python cfn-init accepts gets a warning at most. What it would fail on is an error before
+// the first effect, but only in the configs that are to run.
+package initdoc
+
+import (
+	"strings"
+
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+// The keys of a resource's Metadata that cfn-init reads.
+const (
+	InitKey           = "AWS::CloudFormation::Init"
+	AuthenticationKey = "AWS::CloudFormation::Authentication"
+)
+
+// Plan is what a run does, in order.
+type Plan struct {
+	// NoInit says that the Init key is missing or empty, which is no fault.
+	NoInit      bool
+	Sets        []Set
+	Credentials []Credential
+	// Secrets are the passwords and keys in the document.
+	Secrets []string
+	// Unresolved lists the CloudFormation functions that stand where the plan needs a value.
+	Unresolved []fault.Finding
+}
+
+// Set is a requested config set, with its references expanded.
+type Set struct {
+	Name    string
+	Configs []*Config
+}
+
+// Configs lists the configs of all sets, each as often as it runs.
+func (p Plan) Configs() []*Config {
+	var all []*Config
+	for _, set := range p.Sets {
+		all = append(all, set.Configs...)
+	}
+	return all
+}
+
+// NewPlan reads a resource's whole Metadata, for the given config sets or else "default".
+// The plan may be applied only if the report has no errors.
+//
+// A place without a file stands for CloudFormation's own reply. That has been resolved, so a map
+// such as {"Ref": "x"} in a file's content is data there; in a file it is an unresolved function.
+func NewPlan(metadata *tree.Value, at fault.Place, configSets []string) (Plan, fault.Report) {
+	plan, report := Preview(metadata, at, configSets)
+	report.Errors = append(report.Errors, plan.Unresolved...)
+	return plan, report
+}
+
+// Preview is NewPlan for showing only: unresolved functions are no errors, and stand in the plan as text.
+func Preview(metadata *tree.Value, at fault.Place, configSets []string) (Plan, fault.Report) {
+	d := openDocument(metadata, at)
+	if len(configSets) == 0 {
+		configSets = []string{defaultSet}
+	}
+	if d.readSets() {
+		d.plan.Sets = d.expand(configSets)
+		d.readAuthentication()
+	}
+	return d.plan, d.report
+}
+
+// Check is NewPlan for every config that some set can run.
+func Check(metadata *tree.Value, at fault.Place) fault.Report {
+	d := openDocument(metadata, at)
+	if d.readSets() {
+		for _, set := range d.setOrder {
+			for _, member := range set.members {
+				d.visit(member)
+			}
+		}
+		d.readAuthentication()
+	}
+	d.report.Errors = append(d.report.Errors, d.plan.Unresolved...)
+	return d.report
+}
+
+// document is the state of one reading.
+type document struct {
+	plan   Plan
+	report fault.Report
+
+	metadata, init item
+	// resolved says that CloudFormation has already replaced every function.
+	resolved bool
+	// downloads says that some config that was read needs the authentication entries.
+	downloads bool
+	// rendered counts the bytes that templates have given.
+	rendered int
+
+	definitions map[string]item
+	configs     map[string]*Config
+	sets        map[string]*configSet
+	setOrder    []*configSet
+}
+
+func openDocument(metadata *tree.Value, at fault.Place) *document {
+	d := &document{resolved: at.File == "", configs: map[string]*Config{}, sets: map[string]*configSet{}}
+	d.metadata = item{d: d, value: metadata, at: at}
+	d.init = d.metadata.get(InitKey)
+	if !d.metadata.blank() && !metadata.Is(tree.Map) {
+		d.metadata.errorf("the metadata must be a map, not %s", metadata.Kind)
+		return d
+	}
+	d.plan.NoInit = d.init.blank()
+	if !d.init.present() {
+		for _, field := range metadata.Members() {
+			if strings.EqualFold(strings.TrimSpace(field.Key), InitKey) {
+				d.metadata.member(field).warnf("ignored; did you mean %q?", InitKey)
+			}
+		}
+	}
+	return d
+}
