@@ -76,14 +76,14 @@ func Stage(ctx context.Context, archive *os.File, destination string) (*Staged, 
 	}
 	staged := &Staged{destination: destination, spool: spool}
 	if err := staged.read(ctx, archive); err != nil {
-		staged.Close()
+		_ = staged.Close()
 		return nil, err
 	}
 	return staged, nil
 }
 
 // Close frees the space that staging took.
-func (s *Staged) Close() { _ = s.spool.Close() }
+func (s *Staged) Close() error { return s.spool.Close() }
 
 func (s *Staged) read(ctx context.Context, archive *os.File) error {
 	room := min(freeSpace(s.spool.Name()), freeSpace(swap.NearestDir(s.destination)))
