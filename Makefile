@@ -6,7 +6,7 @@ LDFLAGS := -s -w -X github.com/hpc-agent/hpc-agent/internal/version.stamped=$(VE
 TOOLS := cfn-init cfn-hup cfn-signal cfn-get-metadata
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 
-.PHONY: build test lint clean
+.PHONY: build test test-system lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/hpc-agent ./cmd/hpc-agent
@@ -15,6 +15,10 @@ build:
 # Many tests run the binary, whose changes go test's cache cannot see.
 test:
 	go test -count=1 -parallel 8 ./...
+
+# Needs root and the programs that .ci/run installs. RUN=Regexp picks tests.
+test-system:
+	go test -tags system -count=1 -parallel 4 -timeout 20m -run '$(RUN)' ./test/system/
 
 lint:
 	go vet -tags system,bench ./...
