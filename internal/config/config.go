@@ -62,7 +62,9 @@ type Init struct {
 // Install configures the recipe.
 type Install struct {
 	// Configured is whether the config file has an install section.
-	Configured                       bool
+	Configured bool
+	// HelpersChosen is whether that section names the helpers.
+	HelpersChosen                    bool
 	Helpers, Version, Source, SHA256 string
 	Python, PythonVersion            string
 	LinkDirs                         []string

@@ -46,7 +46,7 @@ func (r *fileReader) read(document *tree.Value) {
 			"signal":     r.text(&s.Init.Signal), "role": r.text(&s.Init.Role), "url": r.text(&s.Init.URL),
 		}),
 		"install": r.section(map[string]setter{
-			"helpers": r.choice(&s.Install.Helpers, Python, Native), "version": r.text(&s.Install.Version),
+			"helpers": r.helpers(&s.Install), "version": r.text(&s.Install.Version),
 			"source": r.location(&s.Install.Source), "sha256": r.digest(&s.Install.SHA256),
 			"python": r.text(&s.Install.Python), "python_version": r.text(&s.Install.PythonVersion),
 			"link_dirs": r.list(&s.Install.LinkDirs, r.resolve),
@@ -145,6 +145,13 @@ func (r *fileReader) choice(target *string, choices ...string) setter {
 		*target = word
 		return nil
 	})
+}
+
+func (r *fileReader) helpers(target *Install) setter {
+	return func(value *tree.Value, at fault.Place) {
+		target.HelpersChosen = !value.Empty()
+		r.choice(&target.Helpers, Python, Native)(value, at)
+	}
 }
 
 func (r *fileReader) duration(target *time.Duration) setter {
