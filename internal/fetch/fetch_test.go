@@ -102,7 +102,7 @@ func TestRetries(t *testing.T) {
 		"right CRC64":        {replies{fromS3("X-Amz-Checksum-Crc64nvme", "rosUhgp5mIg=")}, 1, ""},
 		"wrong CRC32":        {replies{fromS3("X-Amz-Checksum-Crc32", "AAAAAA==")}, 5, "CRC32 is cbf43926"},
 		"checksum of parts":  {replies{fromS3("X-Amz-Checksum-Crc32", "AAAAAA==-2")}, 1, ""},
-		"more than will fit": {replies{reply(200, "", "Content-Length", "9000000000000000000")}, 1, "that are free in"},
+		"more than will fit": {replies{reply(200, "", "Content-Length", "9000000000000000000")}, 1, "that are free on the disk"},
 		"part of the object": {replies{reply(206, "123")}, 1, "HTTP 206"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -111,7 +111,7 @@ func (d *download) newSink() *sink {
 			free = disk.Bfree
 		}
 		s.limit = int64(min(free, math.MaxInt64/uint64(disk.Bsize))) * disk.Bsize
-		s.tooLarge = retry.Final(fmt.Errorf("larger than the %d MiB that are free in %s", s.limit>>20, filepath.Dir(d.target.Name())))
+		s.tooLarge = retry.Final(fmt.Errorf("larger than the %d MiB that are free on the disk", s.limit>>20))
 	}
 	if d.MaxSize > 0 && d.MaxSize < s.limit {
 		s.limit, s.tooLarge = d.MaxSize, retry.Final(fmt.Errorf("larger than the limit of %d bytes", d.MaxSize))
