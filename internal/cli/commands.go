@@ -5,6 +5,7 @@ import "github.com/spf13/cobra"
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		// Set a node up.
+		a.installCommand(), a.uninstallCommand(),
 
 		// Bootstrap it and follow updates.
 

@@ -1,0 +1,92 @@
+package recipe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+func (j *job) planUninstall(context.Context) error {
+	undo := j.undo
+	// An earlier, interrupted run may have removed the profile that named it.
+	j.virtualenv = cmp.Or(undo.Virtualenv, j.virtualenv)
+	j.result.Helpers, j.result.Virtualenv = undo.Helpers, j.virtualenv
+	// The usual places are tried too, in case the record was lost.
+	paths := slices.Concat(slices.Collect(maps.Keys(undo.Wrote)), j.nativeFiles(), []string{j.paths.Runner()})
+	slices.Sort(paths)
+	// Python tools that native helpers replaced come back, even if we installed them, and need these two.
+	keepPython := undo.SHA256 != "" && exists(originalOf(j.bin("cfn-hup")))
+	for _, path := range slices.Compact(paths) {
+		if !keepPython || path != j.paths.Profile() && path != j.paths.AttributeDump() {
+			j.planRestore(path)
+		}
+	}
+	if undo.owns(j.paths.Runner()) && exists(originalOf(j.paths.Runner())) {
+		j.note(restartNote)
+	}
+	if !keepPython && (undo.Unproven || undo.SHA256 != "") {
+		j.add(j.discardTools, "Remove the Python tools from %s", j.virtualenv)
+	}
+	if exists(undo.file.Path) {
+		j.add(func(context.Context) error {
+			if err := os.RemoveAll(j.workDir()); err != nil {
+				return err
+			}
+			undo.removeEmptyFolders()
+			return os.Remove(undo.file.Path)
+		}, "Remove empty folders and %s", undo.file.Path)
+	}
+	return nil
+}
+
+// planRestore gives a path back to what had it before us, unless something else has taken it since.
+func (j *job) planRestore(path string) {
+	original := originalOf(path)
+	switch ours := j.undo.owns(path); {
+	case present(original) && (ours || !present(path)):
+		j.add(func(context.Context) error { return os.Rename(original, path) }, "Restore %s", path)
+	case ours:
+		j.add(func(context.Context) error { return remove(path) }, "Remove %s", path)
+	case sameFile(path, original):
+		j.add(func(context.Context) error { return os.Remove(original) }, "Remove %s", original)
+	case present(original):
+		j.warnf("Leaving %s, which has changed since the install; what it replaced is %s", path, original)
+	}
+}
+
+// remove also takes the links that `systemctl enable` made to a unit.
+func remove(path string) error {
+	if filepath.Base(path) == unitName {
+		wants, _ := fs.Glob(os.DirFS(filepath.Dir(path)), "*.wants/"+unitName)
+		for _, name := range wants {
+			link := filepath.Join(filepath.Dir(path), name)
+			if to, _ := os.Readlink(link); to == path || to == "../"+unitName {
+				_ = os.Remove(link)
+			}
+		}
+	}
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// present is exists for a link that may dangle.
+func present(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func sameFile(a, b string) bool {
+	first, err := os.Lstat(a)
+	if err != nil {
+		return false
+	}
+	second, err := os.Lstat(b)
+	return err == nil && os.SameFile(first, second)
+}
