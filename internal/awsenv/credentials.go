@@ -157,8 +157,28 @@ func (s *discoveringSigner) Sign(ctx context.Context, request *http.Request) err
 	return s.chosen.Sign(ctx, request)
 }
 
+// FallBack turns to the instance identity after keys were denied, and reports whether that is new.
+func (s *discoveringSigner) FallBack(ctx context.Context) bool {
+	if _, already := s.chosen.(identitySigner); already {
+		return false
+	}
+	if _, err := s.imds.Briefly().Identity(ctx); err != nil {
+		return false
+	}
+	s.chosen = identitySigner{s.imds}
+	return true
+}
+
 func (s *discoveringSigner) Forget() {
 	if s.chosen != nil {
 		s.chosen.Forget()
 	}
+}
+
+// NeedIMDS reports whether signing may have to ask instance metadata.
+func (c Credentials) NeedIMDS() bool {
+	if c.Discover && c.Role == "" {
+		return os.Getenv("AWS_ACCESS_KEY_ID") == "" && os.Getenv("AWS_PROFILE") == ""
+	}
+	return c.File == "" && (c.Role != "" || c.AccessKey == "")
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/fault"
@@ -18,6 +19,8 @@ import (
 const (
 	// Variable names the config file, for hooks and the cfn-* commands.
 	Variable = "HPC_AGENT_CONFIG"
+	// MetadataVariable hands --metadata on to commands and hooks. It outranks the config file.
+	MetadataVariable = "HPC_AGENT_METADATA"
 	// DefaultFile is read if it exists.
 	DefaultFile = "/etc/hpc-agent/config.yaml"
 	// Version is the newest format of the file. Its `version` key is optional.
@@ -122,7 +125,29 @@ func Load(options Options) (Settings, []string, error) {
 		again := fileReader{settings: &settings}
 		again.read(document)
 	}
+	settings.Metadata = cmp.Or(os.Getenv(MetadataVariable), settings.Metadata)
 	return settings, fault.Strings(file.report.Warnings), file.report.Err()
+}
+
+// Env is what a command or hook needs in its environment to see the same configuration.
+func (s Settings) Env() []string {
+	var env []string
+	if s.File != "" && s.File != DefaultFile {
+		env = append(env, Variable+"="+s.File)
+	}
+	if s.Metadata != "" {
+		env = append(env, MetadataVariable+"="+s.Metadata)
+	}
+	return env
+}
+
+// Locate makes a file given on the command line absolute, as hooks and workers run elsewhere.
+func Locate(location string) string {
+	if location == "" || strings.Contains(location, "://") {
+		return location
+	}
+	absolute, _ := filepath.Abs(location)
+	return cmp.Or(absolute, location)
 }
 
 func readFile(named string) (string, *tree.Value, error) {

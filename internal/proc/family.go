@@ -131,8 +131,11 @@ func Self() ID {
 // Alive reports whether the process still runs.
 func (id ID) Alive() bool {
 	stat, ok := readStat(id.PID)
-	return ok && stat.started == id.Started && id.Boot == bootID()
+	return ok && stat.started == id.Started && id.ThisBoot()
 }
+
+// ThisBoot reports whether the process was started since the machine was.
+func (id ID) ThisBoot() bool { return id.Boot == bootID() }
 
 // Running reports whether any process has this id.
 func Running(pid int) bool {

@@ -21,6 +21,8 @@ type Command struct {
 	Dir  string
 	// Env replaces the environment. Nil means Environ().
 	Env []string
+	// Extra is added to an inherited environment, and ignored if Env is set.
+	Extra []string
 	// User runs Args through su, without a login.
 	User  string
 	Stdin *os.File
@@ -133,7 +135,7 @@ func prepare(command Command) (*exec.Cmd, error) {
 	cmd := exec.Command(args[0], args[1:]...) //nolint:noctx // startAndWait ends the whole tree, not one process
 	cmd.Dir, cmd.Env = command.Dir, command.Env
 	if cmd.Env == nil {
-		cmd.Env = Environ()
+		cmd.Env = append(Environ(), command.Extra...)
 	}
 	if command.Tag != "" {
 		cmd.Env = withTag(cmd.Env, command.Tag)

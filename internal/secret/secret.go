@@ -51,6 +51,20 @@ func (m *Masker) Add(values ...string) {
 	}
 }
 
+// Known lists the spellings that m hides, for another process to Restore.
+func (m *Masker) Known() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Clone(m.known)
+}
+
+// Restore takes over what Known listed.
+func (m *Masker) Restore(known []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.known = append(m.known, known...)
+}
+
 func spellings(value string) []string {
 	inQuery := url.QueryEscape(value)
 	all := []string{value, inQuery, strings.ReplaceAll(inQuery, "+", "%20")}

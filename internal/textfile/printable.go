@@ -1,0 +1,21 @@
+package textfile
+
+import (
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// Printable makes text from elsewhere fit for one line of a terminal or a message. Colour codes are
+// dropped, and other control characters become spaces.
+func Printable(text string) string {
+	if strings.Contains(text, "\x1b") {
+		text = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`).ReplaceAllString(text, "")
+	}
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			return ' '
+		}
+		return r
+	}, strings.ToValidUTF8(text, "?"))
+}
