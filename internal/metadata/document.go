@@ -1,0 +1,98 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+const initKey = "AWS::CloudFormation::Init"
+
+// Document is a whole template, or bare Metadata. As a Source it never changes.
+type Document struct {
+	Location string
+	Root     *tree.Value
+	version  string
+}
+
+// ParseDocument reads JSON or YAML. Errors name the location and match fault.ErrInput.
+func ParseDocument(location string, text []byte) (*Document, error) {
+	root, err := tree.Parse(text)
+	switch {
+	case err != nil:
+		return nil, fault.Inputf("%s: %w", location, err)
+	case root.Is(tree.Null):
+		// An editor or a copy may be half-way through it: that must not read as a removal.
+		return nil, fault.Inputf("%s is empty; write {} for no metadata", location)
+	case !root.Is(tree.Map):
+		return nil, fault.Inputf("%s holds %s; expected a template or a map of Metadata", location, root.Kind)
+	}
+	return &Document{location, root, Digest(root.Canonical())}, nil
+}
+
+// IsTemplate tells a template from Metadata that happens to have a key called Resources.
+func (d *Document) IsTemplate() bool {
+	if d.Root.Get(initKey) != nil {
+		return false
+	}
+	return d.Root.Get("AWSTemplateFormatVersion") != nil ||
+		slices.ContainsFunc(d.Root.Get("Resources").Members(), func(resource tree.Field) bool {
+			return resource.Value.Get("Type") != nil || resource.Value.Get("Metadata") != nil
+		})
+}
+
+// Read implements Source. In a template, the name "" stands for the only resource with an Init key.
+func (d *Document) Read(_ context.Context, resources ...string) (Reading, error) {
+	reading := Reading{Document: d.Root, Version: d.version, Snapshots: map[string]Snapshot{}}
+	var failures []error
+	for _, resource := range resources {
+		if snapshot, err := d.snapshot(resource); err != nil {
+			failures = append(failures, err)
+		} else {
+			reading.Snapshots[resource] = snapshot
+		}
+	}
+	return reading, errors.Join(failures...)
+}
+
+// InitResources names a template's resources that have an Init key.
+func (d *Document) InitResources() []string {
+	var names []string
+	for _, resource := range d.Root.Get("Resources").Members() {
+		if resource.Value.Get("Metadata", initKey) != nil {
+			names = append(names, resource.Key)
+		}
+	}
+	return names
+}
+
+func (d *Document) snapshot(name string) (Snapshot, error) {
+	if !d.IsTemplate() {
+		return Snapshot{Metadata: d.Root, Place: fault.Place{File: d.Location}}, nil
+	}
+	var names []string
+	for _, resource := range d.Root.Get("Resources").Members() {
+		names = append(names, resource.Key)
+	}
+	if name == "" {
+		candidates := d.InitResources()
+		if len(candidates) == 0 {
+			candidates = names
+		}
+		if len(candidates) != 1 {
+			return Snapshot{}, fault.Inputf("%s is a template: give --resource, one of: %s", d.Location, strings.Join(candidates, ", "))
+		}
+		name = candidates[0]
+	}
+	resource := d.Root.Get("Resources", name)
+	if resource == nil {
+		return Snapshot{}, fault.Input(fmt.Errorf("resource %s does not exist in %s%s", name, d.Location, fault.Suggest(name, names)))
+	}
+	place := fault.Place{File: d.Location, Line: resource.Line, Path: "Resources." + name + ".Metadata"}
+	return Snapshot{Resource: name, Metadata: resource.Get("Metadata"), Place: place}, nil
+}
