@@ -1,0 +1,168 @@
+package hooks
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/logs"
+	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/proc"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+const (
+	// maxVariable is the most that Linux passes in one environment variable, name included.
+	maxVariable = 128<<10 - 1
+	// maxLoggedOutput keeps a hook that prints without end from rotating every other line out of the log.
+	maxLoggedOutput = 1 << 20
+)
+
+// action is one run of a hook.
+type action struct {
+	*Pass
+	hook     Hook
+	watched  path
+	snapshot metadata.Snapshot
+	change   change
+	input    string
+	result   *HookResult
+}
+
+func (a action) run(ctx context.Context) error {
+	log := a.Log.With("hook", a.hook.Name)
+	a.announce(log)
+	begun, err := a.begin()
+	if err != nil {
+		return fmt.Errorf("the action for %s waits until state can be saved: %w", a.hook.Name, err)
+	}
+	exchange, err := newExchange(a.Paths.Own("actions"), a.Reading.Document)
+	defer exchange.remove()
+	if err != nil {
+		return fmt.Errorf("the action for %s waits until its document can be saved: %w", a.hook.Name, err)
+	}
+	exchange.shareWith(ctx, a.Runner, a.hook.RunAs)
+
+	log.Infof("Running action for %s", a.hook.Name)
+	a.result.State, a.result.LastRun, a.result.Seconds = Running, a.now(), 0
+	a.summary.Process = proc.Self()
+	a.publish()
+	a.summary.Process = proc.ID{}
+	err = a.execute(ctx, log, begun.Tag, exchange)
+	a.result.Seconds = a.now().Sub(a.result.LastRun).Seconds()
+
+	begun.Tag = ""
+	if err == nil {
+		a.succeeded(log, begun, exchange)
+	} else {
+		a.failed(ctx, log, begun, err)
+	}
+	a.describe(a.result, a.store.Pending[a.hook.key()])
+	return a.store.save()
+}
+
+func (a action) announce(log *zap.SugaredLogger) {
+	switch a.change.trigger {
+	case postAdd:
+		log.Infof("Previous state not found; action for %s will be run", a.hook.Name)
+	case postRemove:
+		log.Infof("Path %s was removed; action for %s will be run", a.hook.Path, a.hook.Name)
+	default:
+		log.Infof("Data has changed from previous state; action for %s will be run", a.hook.Name)
+	}
+}
+
+func (a action) begin() (*attempt, error) {
+	key := a.hook.key()
+	begun := &attempt{}
+	if earlier := a.store.Pending[key]; earlier != nil && earlier.Input == a.input {
+		begun = earlier
+	} else if earlier != nil {
+		begun.Lost = earlier.Lost
+	}
+	begun.Base, begun.Old, begun.New = digest(a.store.Values.Get(key)), a.change.from, a.change.to
+	begun.Input, begun.Tag = a.input, rand.Text()
+	a.store.Pending[key] = begun
+	return begun, a.store.save()
+}
+
+func (a action) execute(ctx context.Context, log *zap.SugaredLogger, tag string, exchange Exchange) error {
+	command := proc.Command{
+		Args: proc.Shell(a.hook.Action), User: a.hook.RunAs, Env: a.environment(log, exchange), Tag: tag, Fresh: a.Fresh,
+	}
+	if log.Level() == zap.DebugLevel {
+		output := &logs.Lines{Limit: maxLoggedOutput, Emit: func(line string) {
+			log.Debugf("Action for %s output: %s", a.hook.Name, line)
+		}}
+		defer output.Flush()
+		command.Output = output
+	}
+	return a.Runner.Run(ctx, command)
+}
+
+func (a action) environment(log *zap.SugaredLogger, exchange Exchange) []string {
+	unwanted := []string{"GOMAXPROCS", "GOGC", "GOMEMLIMIT", "GODEBUG", "GOTRACEBACK"}
+	for _, kind := range []string{lastUpdated, physicalID, metadataKind} {
+		unwanted = append(unwanted, "CFN_OLD_"+kind, "CFN_NEW_"+kind)
+	}
+	env := append(proc.Without(proc.Environ(), unwanted...), a.Env...)
+	add := func(name string, value *tree.Value) {
+		if value.Empty() {
+			return
+		}
+		if entry := name + "=" + a.watched.variable(value); len(entry) <= maxVariable && !strings.Contains(entry, "\x00") {
+			env = append(env, entry)
+		} else {
+			log.Warnf("%s is left out for %s, as a variable cannot hold it; call cfn-get-metadata instead", name, a.hook.Name)
+		}
+	}
+	add("CFN_OLD_"+a.watched.kind, a.change.from)
+	add("CFN_NEW_"+a.watched.kind, a.change.to)
+	return append(env, PassVariable+"="+string(exchange))
+}
+
+// succeeded commits the value, unless the action's cfn-init fetched a newer one: were that rolled
+// back before the next pass, the node would keep it for good. Once is enough for that suspicion.
+func (a action) succeeded(log *zap.SugaredLogger, begun *attempt, exchange Exchange) {
+	fetched, inited := exchange.inited(a.Reading.Stack, a.snapshot)
+	applied := fetched.Get(a.watched.keys...)
+	if inited && a.watched.kind == metadataKind && !begun.Overtaken && transition(a.change.to, applied) != "" {
+		log.Infof("The metadata changed again during the action for %s; the next pass will settle it", a.hook.Name)
+		*begun = attempt{Base: begun.Base, Old: a.change.to, New: applied, Input: begun.Input, Overtaken: true}
+		return
+	}
+	log.Infof("Action for %s succeeded", a.hook.Name)
+	a.commit(a.hook.key(), a.change.to)
+}
+
+func (a action) failed(ctx context.Context, log *zap.SugaredLogger, begun *attempt, err error) {
+	cause := context.Cause(ctx)
+	if cause != nil && !errors.Is(cause, fault.ErrTimeout) {
+		log.Warnf("Action for %s was interrupted; will retry on next iteration", a.hook.Name)
+		return
+	}
+	begun.Failures++
+	begun.TimedOut, begun.FailedAt, begun.Error = cause != nil, a.now(), a.Masker.Mask(err.Error())
+	outcome := "will retry on next iteration"
+	if a.Backoff.parked(begun.Failures) {
+		outcome = "it has used up max_retries, and waits for new metadata"
+	}
+	exit, ran := errors.AsType[*proc.ExitError](err)
+	switch {
+	case !ran:
+		log.Warnf("Action for %s could not start (%v); %s", a.hook.Name, err, outcome)
+		return
+	case cause != nil:
+		log.Warnf("Action for %s %v and was ended; %s", a.hook.Name, cause, outcome)
+	default:
+		log.Warnf("Action for %s exited with %d; %s", a.hook.Name, exit.Status, outcome)
+	}
+	if exit.Tail != "" {
+		log.Warnf("Action for %s output: %s", a.hook.Name, exit.Tail)
+	}
+}

@@ -1,0 +1,53 @@
+package hooks
+
+import (
+	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/state"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+// seed is what init applied before the first pass. Without it, that pass would take an update that
+// arrived in between for its starting point, and never apply it.
+type seed struct {
+	Node  state.NodeID `json:"node"`
+	First *tree.Value  `json:"first"`
+	// Later is other Metadata that a later init applied, of which a rollback to First must not be blind.
+	Later *tree.Value `json:"later,omitempty"`
+	// Spent means that a pass has seen the resource.
+	Spent bool `json:"spent,omitempty"`
+}
+
+// SeedDir holds one seed for each stack and resource.
+func SeedDir(paths config.Paths) string { return paths.Own("seeds") }
+
+func subject(stack string, snapshot metadata.Snapshot) string {
+	return metadata.Digest(stack, snapshot.Resource)
+}
+
+func seedRecord(paths config.Paths, stack string, snapshot metadata.Snapshot) state.Record[seed] {
+	return state.Record[seed]{Path: SeedDir(paths) + "/" + subject(stack, snapshot) + ".json", Version: 1, Private: true}
+}
+
+func loadSeed(record state.Record[seed], node state.NodeID) (seed, bool) {
+	found, err := record.Load()
+	return found, err == nil && !found.Node.Differs(node)
+}
+
+// NoteInit tells later passes what an init is about to apply. It changes no stored value.
+func NoteInit(paths config.Paths, node state.NodeID, stack string, snapshot metadata.Snapshot) error {
+	if pass, inside := Enclosing(); inside {
+		pass.noteInit(stack, snapshot)
+		return nil
+	}
+	record := seedRecord(paths, stack, snapshot)
+	existing, found := loadSeed(record, node)
+	switch {
+	case !found:
+		return record.Save(seed{Node: node, First: snapshot.Metadata})
+	case existing.Spent || tree.Equal(existing.First, snapshot.Metadata):
+		return nil
+	}
+	existing.Later = snapshot.Metadata
+	return record.Save(existing)
+}
