@@ -6,13 +6,39 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
+	"time"
 
+	"github.com/hpc-agent/hpc-agent/internal/cfncli"
 	"github.com/hpc-agent/hpc-agent/internal/cli"
+	"github.com/hpc-agent/hpc-agent/internal/loop"
 )
 
 func main() {
+	os.Exit(run(untilSignalled(), filepath.Base(os.Args[0]), os.Args[1:]))
+}
+
+// untilSignalled ends at SIGTERM or SIGINT, so that a command can end its children and keep its records.
+func untilSignalled() context.Context {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	os.Exit(cli.Main(ctx, os.Args[1:]))
+	// timeout(1) signals both the process and its group, so a second signal counts only after a while.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
+	return ctx
+}
+
+func run(ctx context.Context, name string, args []string) int {
+	if tool, linked := cfncli.Find(name); linked {
+		return tool.Main(ctx, args)
+	}
+	if len(args) == 0 {
+		return cli.Main(ctx, args)
+	}
+	if tool, named := cfncli.Find(args[0]); named {
+		return tool.Main(ctx, args[1:])
+	}
+	if args[0] == loop.WorkerArgument {
+		return loop.Work(ctx, os.Stdin, os.Stdout)
+	}
+	return cli.Main(ctx, args)
 }

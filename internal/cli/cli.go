@@ -88,6 +88,7 @@ func (a *app) root() *cobra.Command {
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log more")
 
 	root.AddCommand(a.commands()...)
+	root.AddCommand(toolCommands()...)
 	return root
 }
 

@@ -8,11 +8,12 @@ func (a *app) commands() []*cobra.Command {
 		a.installCommand(), a.uninstallCommand(),
 
 		// Bootstrap it and follow updates.
+		a.onceCommand(), a.runCommand(),
 
 		// See what a document would do.
 
 		// See and check a node.
-		a.versionCommand(),
+		a.statusCommand(), a.doctorCommand(), a.cleanCommand(), a.versionCommand(),
 
 		// Update and see a fleet.
 

@@ -1,0 +1,222 @@
+// Package loop follows a node's hooks. The resident process only notices change: each pass that has
+// work goes to a short-lived worker, which outlives a restart of the service.
+package loop
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/hpc-agent/hpc-agent/internal/boot"
+	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/hooks"
+	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/schedule"
+)
+
+// Role is who started the loop, which decides when it yields to another.
+type Role string
+
+// The roles, named as status shows them.
+const (
+	Daemon  Role = "cfn-hup"
+	Runner  Role = "run"
+	Service Role = "service"
+)
+
+const (
+	// pollTime bounds one poll, retries included.
+	pollTime = 2 * time.Minute
+	// busyPause is how often the loop looks whether a boot, an init or another pass has ended.
+	busyPause = time.Second
+)
+
+// Options configure a loop.
+type Options struct {
+	Node *node.Node
+	Role Role
+	// Dir holds cfn-hup.conf and the hooks.
+	Dir string
+	// Boot, if set, is done first.
+	Boot *boot.Job
+	// OwnProcess says that this process is the hpc-agent binary and does nothing else. Only then are
+	// workers started, systemd notified, SIGHUP caught and the Go runtime tuned.
+	OwnProcess bool
+	// Verbose and Console are passed on to workers.
+	Verbose, Console bool
+	// Reload reads the settings again on SIGHUP.
+	Reload func() (config.Settings, error)
+}
+
+type loop struct {
+	Options
+	log *zap.SugaredLogger
+	*sleeper
+	board  *board
+	turn   turn
+	config watchedConfig
+
+	schedule    schedule.Schedule
+	reloadError string
+	pollError   string
+	passError   string
+	lastAlive   time.Time
+}
+
+// Run returns when ctx ends. A worker that is running then carries on.
+func Run(ctx context.Context, options Options) {
+	l := &loop{Options: options, log: options.Node.Logs.Hup, sleeper: newSleeper(options.OwnProcess), lastAlive: time.Now()}
+	l.board = newBoard(l.Node.Settings.Paths, l.Role, l.log, l.sleeper.notify)
+	defer l.close()
+	l.notify("READY=1")
+	l.bootstrap(ctx)
+	for ctx.Err() == nil {
+		pause := l.step(ctx)
+		l.tidy()
+		if l.sleep(ctx, pause) == hungUp {
+			l.reload()
+		}
+	}
+	l.log.Info("Shutting down cfn-hup")
+}
+
+func (l *loop) close() {
+	l.notify("STOPPING=1")
+	l.board.close()
+	l.turn.giveUp()
+	l.sleeper.close()
+}
+
+func (l *loop) bootstrap(ctx context.Context) {
+	if l.Boot == nil || !l.Boot.Pending(ctx, l.Node) {
+		return
+	}
+	l.show(true, "bootstrapping")
+	if err := l.work(ctx, job{Boot: l.Boot}); err != nil && ctx.Err() == nil {
+		l.log.Errorf("Bootstrap failed: %v", err)
+	}
+}
+
+// step does one round, and returns the time until the next.
+func (l *loop) step(ctx context.Context) time.Duration {
+	if reason, pause := l.standBy(ctx); reason != "" {
+		l.show(false, "standing by: "+reason)
+		return pause
+	}
+	if !l.config.refresh(ctx, l) {
+		l.show(false, "waiting for hooks in "+l.Dir)
+		return l.idlePause()
+	}
+	if reason := l.busy(); reason != "" {
+		l.show(true, "waiting for "+reason)
+		return busyPause
+	}
+	l.heartbeat()
+	return l.follow(ctx)
+}
+
+// follow polls, and has a worker make the pass if there is anything to do.
+func (l *loop) follow(ctx context.Context) time.Duration {
+	paths := l.Node.Settings.Paths
+	stamp := hooks.StateStamp(paths)
+	pass := l.poll(ctx)
+	if ctx.Err() != nil {
+		return 0
+	}
+	summary, _ := hooks.SummaryRecord(paths).Load()
+	l.passError = ""
+	if len(pass.Reading.Snapshots) > 0 && pass.Needed(summary) {
+		if l.busy() != "" {
+			return busyPause // it began while we polled
+		}
+		l.show(true, "applying a change")
+		err := l.work(ctx, job{Pass: pass, Stamp: stamp, Umask: l.config.Main.Umask})
+		if isOvertaken(err) {
+			return busyPause
+		} else if err != nil && ctx.Err() == nil {
+			l.passError = err.Error()
+			l.log.Errorf("The pass did not finish: %v", err)
+		}
+		summary, _ = hooks.SummaryRecord(paths).Load()
+	}
+	l.show(true, "following the hooks in "+l.Dir)
+
+	now := time.Now()
+	l.schedule.Interval, l.schedule.Spread = l.interval(), l.Node.Settings.Metadata == ""
+	l.schedule.Node = cmp.Or(pass.Node.Value, l.schedule.Node)
+	pause := l.schedule.Next(now)
+	// A retry that is overdue could not be made just now; spinning on it would not help.
+	if retry, failing := summary.RetryIn(now); failing && l.Role != Daemon {
+		pause = min(pause, cmp.Or(retry, pass.Backoff.First))
+	}
+	return pause
+}
+
+func (l *loop) poll(ctx context.Context) *hooks.Pass {
+	var pass *hooks.Pass
+	l.during(ctx, pollTime, func(ctx context.Context) { pass = l.Node.Poll(ctx, l.config.Config, l.config.source) })
+	pass.Fresh = l.OwnProcess
+	if l.Role != Daemon {
+		pass.Backoff = hooks.NewBackoff(l.interval(), l.Node.Settings.MaxRetries)
+	}
+	switch {
+	case ctx.Err() != nil || pass.ReadError == l.pollError:
+	case pass.ReadError != "":
+		l.log.Errorf("Could not read metadata: %s", pass.ReadError)
+	default:
+		l.log.Info("Metadata can be read again")
+	}
+	l.pollError = pass.ReadError
+	l.board.polled()
+	return pass
+}
+
+func (l *loop) interval() time.Duration {
+	fallback := time.Minute
+	if l.Role == Daemon {
+		fallback = 15 * time.Minute
+	}
+	return cmp.Or(l.Node.Settings.Interval, l.config.Main.Interval, fallback)
+}
+
+// idlePause is for a loop that only looks at local files, at the same instant as every other node.
+func (l *loop) idlePause() time.Duration {
+	return schedule.Schedule{Interval: min(l.interval(), time.Minute)}.Next(time.Now())
+}
+
+// heartbeat is a line that people look for in cfn-hup.log. `run` writes nothing when idle.
+func (l *loop) heartbeat() {
+	if l.Role == Daemon && time.Since(l.lastAlive) > 5*time.Minute {
+		l.lastAlive = time.Now()
+		l.log.Info("cfn-hup processing is alive.")
+	}
+}
+
+func (l *loop) show(following bool, activity string) {
+	problem := cmp.Or(l.config.problem, l.reloadError)
+	if following {
+		problem = cmp.Or(l.pollError, l.passError, problem)
+	}
+	l.board.show(Standing{Following: following, Activity: activity, Error: l.Node.Masker.Mask(problem)})
+}
+
+func (l *loop) reload() {
+	l.log.Info("Reloading the configuration")
+	l.config.stamp, l.reloadError = "", ""
+	if l.Reload == nil {
+		return
+	}
+	settings, err := l.Reload()
+	if err != nil {
+		l.reloadError = "the last good configuration stays in force: " + err.Error()
+		l.log.Error(l.reloadError)
+		return
+	}
+	if settings.Paths != l.Node.Settings.Paths {
+		l.log.Warn("New paths take effect only after a restart")
+		settings.Paths = l.Node.Settings.Paths
+	}
+	l.Node.Settings = settings
+}

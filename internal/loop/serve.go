@@ -1,0 +1,32 @@
+package loop
+
+import (
+	"context"
+
+	"github.com/hpc-agent/hpc-agent/internal/boot"
+	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/node"
+)
+
+// Serve is `run`: the stages that this instance still needs, and then the loop. Of options it takes
+// Role and OwnProcess.
+func Serve(ctx context.Context, flags boot.Flags, logging node.Logging, options Options) error {
+	logging.Hup = true
+	n, err := flags.Open(true, logging)
+	defer n.Logs.Close()
+	if err != nil {
+		return n.Masker.Error(err)
+	}
+	options.Node, options.Dir = n, n.Settings.Paths.Cfn
+	options.Verbose, options.Console = logging.Verbose, logging.Console != nil
+	options.Boot = &boot.Job{Skip: flags.Skip, Resident: true, Service: options.Role == Service}
+	options.Reload = func() (config.Settings, error) {
+		settings, warnings, err := flags.Load(true)
+		for _, warning := range warnings {
+			n.Logs.Hup.Warn(warning)
+		}
+		return settings, err
+	}
+	Run(ctx, options)
+	return nil
+}

@@ -1,0 +1,99 @@
+// Package node wires the flow together for one machine. Every front applies metadata, signals and
+// makes passes through it.
+package node
+
+import (
+	"context"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/hpc-agent/hpc-agent/internal/awsenv"
+	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/logs"
+	"github.com/hpc-agent/hpc-agent/internal/proc"
+	"github.com/hpc-agent/hpc-agent/internal/secret"
+	"github.com/hpc-agent/hpc-agent/internal/state"
+)
+
+// Node is this machine, as one process sees it.
+type Node struct {
+	Settings config.Settings
+	Logs     *logs.Set
+	Masker   *secret.Masker
+	IMDS     *awsenv.IMDS
+	Runner   proc.Runner
+}
+
+// Logging says where a Node's messages go.
+type Logging struct {
+	// Console also gets the main log lines.
+	Console io.Writer
+	Verbose bool
+	// NoFiles is for commands that change nothing.
+	NoFiles bool
+	// Hup sends the lines that belong to no particular tool to cfn-hup.log rather than cfn-init.log.
+	Hup bool
+}
+
+// New touches neither the disk nor the network.
+func New(settings config.Settings, logging Logging) *Node {
+	n := &Node{Settings: settings, Masker: new(secret.Masker), Runner: proc.System{}}
+	options := logs.Options{Dir: settings.Paths.Log, Verbose: logging.Verbose, Console: logging.Console, Masker: n.Masker}
+	if logging.NoFiles {
+		options.Dir = ""
+	}
+	n.Logs = logs.Open(options)
+	log := n.Logs.Init
+	if logging.Hup {
+		log = n.Logs.Hup
+	}
+	n.IMDS = awsenv.NewIMDS(log, n.Masker)
+	return n
+}
+
+// Network is how the node reaches a region.
+func (n *Node) Network(region string) awsenv.Network {
+	return awsenv.Network{Region: region, CfnDir: n.Settings.Paths.Cfn}
+}
+
+// The kinds of state.NodeID.
+const (
+	configuredID = "configured"
+	// InstanceID is the only kind that may take a request to read.
+	InstanceID = "instance"
+	machineID  = "machine"
+)
+
+// ID names the node. Instance metadata is asked only if the caller has to rely on it anyway.
+func (n *Node) ID(ctx context.Context, onEC2 bool) state.NodeID {
+	if n.Settings.NodeID != "" {
+		return state.NodeID{Kind: configuredID, Value: n.Settings.NodeID}
+	}
+	if onEC2 {
+		id, err := n.IMDS.Briefly().InstanceID(ctx)
+		if err != nil {
+			return state.NodeID{}
+		}
+		return state.NodeID{Kind: InstanceID, Value: id}
+	}
+	// Nitro instances show their id here.
+	if id := firstLine("/sys/class/dmi/id/board_asset_tag"); strings.HasPrefix(id, "i-") {
+		return state.NodeID{Kind: InstanceID, Value: id}
+	}
+	if id := firstLine("/etc/machine-id"); id != "" && id != "uninitialized" {
+		return state.NodeID{Kind: machineID, Value: id}
+	}
+	return state.NodeID{}
+}
+
+// Wrote reports whether a record with this id may be this node's own.
+func (n *Node) Wrote(ctx context.Context, recorded state.NodeID) bool {
+	return !recorded.Differs(n.ID(ctx, recorded.Kind == InstanceID && n.Settings.Metadata == ""))
+}
+
+func firstLine(path string) string {
+	text, _ := os.ReadFile(path)
+	line, _, _ := strings.Cut(string(text), "\n")
+	return strings.TrimSpace(line)
+}

@@ -1,0 +1,49 @@
+package node
+
+import (
+	"context"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/hpc-agent/hpc-agent/internal/cfnapi"
+)
+
+// SignalResource signals a resource of the target's stack.
+func (n *Node) SignalResource(ctx context.Context, target Target, resource string, signal cfnapi.Signal) error {
+	client, err := n.Client(ctx, target, n.Logs.Init)
+	if err != nil {
+		return err
+	}
+	n.Logs.Init.Debugf("Signaling resource %s in stack %s with unique ID %s and status %s", resource, target.Stack, signal.ID, signal.Status())
+	return client.SignalResource(ctx, target.Stack, resource, signal)
+}
+
+// SignalHandle signals a wait condition. Of the target, only the region and the proxies matter.
+func (n *Node) SignalHandle(ctx context.Context, target Target, handle string, signal cfnapi.Signal) error {
+	n.Logs.Init.Debugf("Signaling wait condition %s with unique ID %s and status %s", handle, signal.ID, signal.Status())
+	return n.unsignedClient(target, n.Logs.Init).SignalHandle(ctx, handle, signal)
+}
+
+// SignalID is the instance id, or failing that the fully qualified host name.
+func (n *Node) SignalID(ctx context.Context, askIMDS bool) string {
+	if askIMDS {
+		if id, err := n.IMDS.Briefly().InstanceID(ctx); err == nil {
+			return id
+		}
+	}
+	host, _ := os.Hostname()
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupHost(ctx, host)
+	for _, address := range addresses {
+		names, _ := net.DefaultResolver.LookupAddr(ctx, address)
+		for _, name := range names {
+			if strings.HasPrefix(name, host+".") {
+				return strings.TrimSuffix(name, ".")
+			}
+		}
+	}
+	return host
+}

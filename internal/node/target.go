@@ -1,0 +1,140 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/hpc-agent/hpc-agent/internal/awsenv"
+	"github.com/hpc-agent/hpc-agent/internal/cfnapi"
+	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/hooks"
+	"github.com/hpc-agent/hpc-agent/internal/metadata"
+)
+
+// Target is a stack, and how to call CloudFormation about it.
+type Target struct {
+	Stack, Region, URL    string
+	Credentials           awsenv.Credentials
+	HTTPProxy, HTTPSProxy string
+}
+
+// OwnTarget is for hpc-agent's own commands, which find what they are not told as the AWS CLI does.
+func (n *Node) OwnTarget() Target {
+	init := n.Settings.Init
+	return Target{
+		Stack: init.Stack, Region: n.Settings.Region, URL: init.URL,
+		Credentials: awsenv.Credentials{Role: init.Role, Discover: true},
+	}
+}
+
+// HupTarget is what cfn-hup.conf names. There, unlike on a command line, a role outranks a credential file.
+func HupTarget(main hooks.Main) Target {
+	target := Target{Stack: main.Stack, Region: main.Region, URL: main.URL, Credentials: awsenv.Credentials{Role: main.Role}}
+	if main.Role == "" {
+		target.Credentials.File = main.CredentialFile
+	}
+	return target
+}
+
+// OnEC2 reports whether reading the target's metadata relies on instance metadata.
+func (n *Node) OnEC2(target Target) bool {
+	return n.Settings.Metadata == "" && target.Stack != "" && target.Credentials.NeedIMDS()
+}
+
+func (n *Node) network(target Target) awsenv.Network {
+	network := n.Network(target.Region)
+	network.HTTPProxy, network.HTTPSProxy = target.HTTPProxy, target.HTTPSProxy
+	return network
+}
+
+// Client returns a CloudFormation client that logs its retries to log.
+func (n *Node) Client(ctx context.Context, target Target, log *zap.SugaredLogger) (*cfnapi.Client, error) {
+	if target.Credentials.Discover {
+		if err := n.discover(ctx, &target); err != nil {
+			return nil, err
+		}
+	}
+	endpoint, err := cfnapi.Endpoint(target.Region, target.URL)
+	if err != nil {
+		return nil, err
+	}
+	client := n.unsignedClient(target, log)
+	client.Endpoint = endpoint
+	client.Signer, err = target.Credentials.Signer(n.network(target), n.IMDS)
+	return client, err
+}
+
+func (n *Node) unsignedClient(target Target, log *zap.SugaredLogger) *cfnapi.Client {
+	return &cfnapi.Client{HTTP: n.network(target).Client(), Policy: cfnapi.Policy(log), Wire: n.Logs.Wire}
+}
+
+func (n *Node) discover(ctx context.Context, target *Target) (err error) {
+	if arn := strings.Split(target.Stack, ":"); len(arn) == 6 {
+		target.Region = cmp.Or(target.Region, arn[3])
+	}
+	if target.Region, err = n.network(*target).FindRegion(ctx, n.IMDS); err != nil || target.URL != "" {
+		return err
+	}
+	loaded, err := n.network(*target).Config(ctx, n.IMDS)
+	target.URL = awsenv.CloudFormationEndpoint(loaded)
+	return err
+}
+
+// Source is the document that stands in for CloudFormation if there is one, and otherwise the stack.
+func (n *Node) Source(ctx context.Context, target Target, log *zap.SugaredLogger) (metadata.Source, error) {
+	if location := n.Settings.Metadata; location != "" {
+		if pass, inside := hooks.Enclosing(); inside && location == os.Getenv(config.MetadataVariable) {
+			location = cmp.Or(pass.Document(), location)
+		}
+		return metadata.Open(location, n.Access()), nil
+	}
+	if target.Stack == "" {
+		return nil, fault.Inputf("give --stack and --resource, or --metadata")
+	}
+	client, err := n.Client(ctx, target, log)
+	if err != nil {
+		return nil, err
+	}
+	return &metadata.Stack{Client: client, Name: target.Stack}, nil
+}
+
+// Access is what reading a stored document needs.
+func (n *Node) Access() metadata.Access {
+	return metadata.Access{Network: n.Network(n.Settings.Region), IMDS: n.IMDS}
+}
+
+// Fetched is one resource's metadata, ready to be applied or shown.
+type Fetched struct {
+	metadata.Snapshot
+	// Stack is the stack's name, or "" for a document.
+	Stack string
+	// Followed is false for a file or stdin that no hook can be watching.
+	Followed bool
+	Target   Target
+}
+
+// ErrNoMetadata is a resource without Metadata.
+var ErrNoMetadata = errors.New("does not specify any metadata")
+
+// Fetch reads one resource from the Source.
+func (n *Node) Fetch(ctx context.Context, target Target, resource string) (Fetched, error) {
+	source, err := n.Source(ctx, target, n.Logs.Init)
+	if err != nil {
+		return Fetched{}, err
+	}
+	reading, err := source.Read(ctx, resource)
+	if err != nil {
+		return Fetched{}, err
+	}
+	snapshot := reading.Snapshots[resource]
+	if snapshot.Metadata == nil {
+		return Fetched{}, fault.Inputf("%s %w", cmp.Or(resource, snapshot.Resource), ErrNoMetadata)
+	}
+	return Fetched{snapshot, reading.Stack, true, target}, nil
+}
