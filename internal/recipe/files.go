@@ -151,7 +151,6 @@ func (j *job) configFile() string {
 const unitFile = `[Unit]
 ` + marker + `
 Description=cfn-hup daemon (hpc-agent)
-Documentation=man:hpc-agent(1)
 After=network.target
 
 [Service]
