@@ -6,11 +6,23 @@ LDFLAGS := -s -w -X github.com/hpc-agent/hpc-agent/internal/version.stamped=$(VE
 TOOLS := cfn-init cfn-hup cfn-signal cfn-get-metadata
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 
-.PHONY: build test test-system lint clean
+.PHONY: build packages test test-system lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/hpc-agent ./cmd/hpc-agent
 	@for tool in $(TOOLS); do ln -sf hpc-agent bin/$$tool; done
+
+ARCHES ?= amd64 arm64
+DIST ?= dist
+MAINTAINER ?= hpc-agent maintainers <maintainers@hpc-agent.example>
+
+packages: export VERSION := $(VERSION)
+packages: export ARCHES := $(ARCHES)
+packages: export DIST := $(DIST)
+packages: export MAINTAINER := $(MAINTAINER)
+packages: export LDFLAGS := $(LDFLAGS)
+packages:
+	packaging/build
 
 # Many tests run the binary, whose changes go test's cache cannot see.
 test:
