@@ -19,7 +19,9 @@ type repositoryTool struct {
 func (b *build) yum(ctx context.Context, packages []initdoc.Package) ([]string, error) {
 	program := cmp.Or(b.program("yum", "dnf"), "yum")
 	// Left to itself, it would wait for its lock without end.
-	with := func(args ...string) []string { return append([]string{program, "-y", "--setopt=exit_on_lock=True"}, args...) }
+	with := func(args ...string) []string {
+		return append([]string{program, "-y", "--setopt=exit_on_lock=True"}, args...)
+	}
 	dashes := ""
 	if real, _ := filepath.EvalSymlinks(b.locate(program)); strings.HasPrefix(filepath.Base(real), "dnf") {
 		dashes = "--" // dnf 5 takes the bare word for a package's name

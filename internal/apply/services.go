@@ -18,7 +18,7 @@ type controls struct {
 func (b *build) services(ctx context.Context) error {
 	for _, service := range b.config.Services {
 		work := func() (bool, error) { return b.service(ctx, service) }
-		if err := b.step(ctx, initdoc.Services, service.Manager+"/"+service.Name, work); err != nil {
+		if err := b.step(ctx, initdoc.Services, service.Key(), work); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ func (a *app) commands() []*cobra.Command {
 		a.onceCommand(), a.runCommand(),
 
 		// See what a document would do.
+		a.planCommand(),
 
 		// See and check a node.
 		a.statusCommand(), a.doctorCommand(), a.cleanCommand(), a.versionCommand(),

@@ -73,8 +73,7 @@ func (i item) unresolved() bool {
 }
 
 func (i item) recordFunction(name string) {
-	message := "unresolved CloudFormation function " + name + "; write its value out, or read the metadata from a stack"
-	i.d.plan.Unresolved = append(i.d.plan.Unresolved, fault.Finding{Place: i.at, Message: message})
+	i.d.plan.Unresolved = append(i.d.plan.Unresolved, fault.Finding{Place: i.at, Message: "unresolved CloudFormation function " + name})
 }
 
 // holdsFunctions records the functions anywhere in free-form data.

@@ -51,8 +51,14 @@ func (p Plan) Configs() []*Config {
 // such as {"Ref": "x"} in a file's content is data there; in a file it is an unresolved function.
 func NewPlan(metadata *tree.Value, at fault.Place, configSets []string) (Plan, fault.Report) {
 	plan, report := Preview(metadata, at, configSets)
-	report.Errors = append(report.Errors, plan.Unresolved...)
-	return plan, report
+	return plan, refusing(plan.Unresolved, report)
+}
+
+func refusing(unresolved []fault.Finding, report fault.Report) fault.Report {
+	for _, function := range unresolved {
+		report.Errorf(function.Place, "%s; write its value out, or read the metadata from a stack", function.Message)
+	}
+	return report
 }
 
 // Preview is NewPlan for showing only: unresolved functions are no errors, and stand in the plan as text.
@@ -79,8 +85,7 @@ func Check(metadata *tree.Value, at fault.Place) fault.Report {
 		}
 		d.readAuthentication()
 	}
-	d.report.Errors = append(d.report.Errors, d.plan.Unresolved...)
-	return d.report
+	return refusing(d.plan.Unresolved, d.report)
 }
 
 // document is the state of one reading.

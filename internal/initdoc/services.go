@@ -19,6 +19,9 @@ type Service struct {
 	Triggers []Change
 }
 
+// Key names the service among the steps.
+func (s Service) Key() string { return s.Manager + "/" + s.Name }
+
 // Change names something that a config can change, by its key as written.
 type Change struct {
 	Section Section
