@@ -4,6 +4,7 @@ package clitest
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/require"
+
+	"github.com/hpc-agent/hpc-agent/internal/proc"
 )
 
 // Nowhere is a loopback address that refuses connections.
@@ -106,6 +109,10 @@ func NewNode(t testing.TB) *Node {
 		// Go bypasses a proxy for loopback, so only a stray request to the outside meets this one.
 		"http_proxy=" + Nowhere, "https_proxy=" + Nowhere,
 	}
+	// Workers and hooks' children outlive the command that started them, but must not outlive the test.
+	tag := rand.Text()
+	n.Setenv(proc.TagVariable + "=" + tag)
+	t.Cleanup(func() { proc.EndTree(tag) })
 	n.Configure("")
 	return n
 }

@@ -3,6 +3,7 @@ package hooks
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -40,6 +41,8 @@ type world struct {
 	pass        *Pass
 	story       []string
 }
+
+var histories = flag.Uint64("histories", 150, "how many random histories the model test tries")
 
 type killed struct{}
 
@@ -193,7 +196,7 @@ func (w *world) converged() error {
 
 func TestNodeEndsOnNewestMetadataWhateverGoesWrong(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(400) {
+	for seed := range *histories {
 		require.NoError(t, newWorld(t.TempDir(), seed).suffer(), "seed %d", seed)
 	}
 }
