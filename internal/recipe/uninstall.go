@@ -21,6 +21,9 @@ func (j *job) planUninstall(context.Context) error {
 	slices.Sort(paths)
 	// Python tools that native helpers replaced come back, even if we installed them, and need these two.
 	keepPython := undo.SHA256 != "" && exists(originalOf(j.bin("cfn-hup")))
+	if keepPython {
+		j.add(j.disownPython, "Keep the Python tools in %s", j.virtualenv)
+	}
 	for _, path := range slices.Compact(paths) {
 		if !keepPython || path != j.paths.Profile() && path != j.paths.AttributeDump() {
 			j.planRestore(path)
@@ -42,6 +45,14 @@ func (j *job) planUninstall(context.Context) error {
 		}, "Remove empty folders and %s", undo.file.Path)
 	}
 	return nil
+}
+
+// disownPython keeps a run that finishes this one from removing the tools that came back.
+func (j *job) disownPython(context.Context) error {
+	j.undo.Virtualenv, j.undo.Source, j.undo.SHA256 = "", "", ""
+	delete(j.undo.Wrote, j.paths.Profile())
+	delete(j.undo.Wrote, j.paths.AttributeDump())
+	return j.undo.save()
 }
 
 // planRestore gives a path back to what had it before us, unless something else has taken it since.
