@@ -57,7 +57,7 @@ func writePages(command *cobra.Command, dir string) error {
 		// Such a command lays its own options out in columns, and takes none of the root's.
 		command.Long = "```\n" + command.Long + "\n```"
 		path := command.CommandPath()
-		command = &cobra.Command{Use: path, Short: command.Short, Long: command.Long, DisableAutoGenTag: true}
+		command = &cobra.Command{Use: command.Name(), Short: command.Short, Long: command.Long, DisableAutoGenTag: true}
 		command.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: path}
 	}
 	var page bytes.Buffer
