@@ -114,7 +114,7 @@ func (b *build) apt(ctx context.Context, packages []initdoc.Package) (changed []
 	if err := b.manage(ctx, tool("apt-cache", "-q", "gencaches")); err != nil {
 		return nil, err
 	}
-	install := tool("apt-get", "-q", "-y", "install")
+	install, replaces := tool("apt-get", "-q", "-y", "install"), false
 	for _, p := range packages {
 		states, err := b.query(ctx, "dpkg-query", "-f", `${Status}|${Version}\n`, "-W", p.Name)
 		if err != nil {
@@ -130,10 +130,14 @@ func (b *build) apt(ctx context.Context, packages []initdoc.Package) (changed []
 				return nil, err
 			}
 			install.Args, changed = append(install.Args, spec), append(changed, p.Name)
+			replaces = replaces || slices.ContainsFunc(states, func(state string) bool { return debSatisfies(state, "") })
 		}
 	}
 	if len(changed) == 0 {
 		return nil, nil
+	}
+	if replaces {
+		install.Args = append(install.Args, "--allow-downgrades") // a rollback pins the older version again
 	}
 	install.Env = append(proc.Without(proc.Environ(), "DEBIAN_FRONTEND"), "DEBIAN_FRONTEND=noninteractive")
 	return changed, b.manage(ctx, install)
