@@ -3,6 +3,8 @@ package apply
 import (
 	"cmp"
 	"context"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/hpc-agent/hpc-agent/internal/initdoc"
@@ -77,6 +79,9 @@ func (b *build) systemdControls(name string) controls {
 
 // sysvinitControls keeps systemd's where the old programs are missing, as templates use this key on any host.
 func (b *build) sysvinitControls(name string, control controls) controls {
+	if b.onlyUnit(name) {
+		return control // update-rc.d refuses a service without a script
+	}
 	if chkconfig := b.program("/sbin/chkconfig"); chkconfig != "" {
 		control.enable, control.disable = tool(chkconfig, name, "on"), tool(chkconfig, name, "off")
 	} else if updateRC := b.program("/usr/sbin/update-rc.d"); updateRC != "" {
@@ -94,4 +99,13 @@ func (b *build) sysvinitControls(name string, control controls) controls {
 	control.status, control.start, control.stop = verb("status"), verb("start"), verb("stop")
 	control.restart = []proc.Command{verb("restart")}
 	return control
+}
+
+// onlyUnit reports whether a service has a systemd unit and no init script.
+func (b *build) onlyUnit(name string) bool {
+	hasUnit := func(prefix string) bool {
+		_, err := os.Stat(filepath.Join(b.systemRoot, prefix, "systemd/system", name+".service"))
+		return err == nil
+	}
+	return b.program("/etc/init.d/"+name) == "" && slices.ContainsFunc([]string{"/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"}, hasUnit)
 }
