@@ -1,12 +1,10 @@
 package apply
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,6 +24,8 @@ type fileWriter struct {
 	folders   folders
 	// newMode is for a new file that is given no mode.
 	newMode uint32
+	// ahead has the drafts of the next files, in order.
+	ahead []drafted
 }
 
 func (b *build) files(ctx context.Context) error {
@@ -36,6 +36,7 @@ func (b *build) files(ctx context.Context) error {
 	w := fileWriter{build: b, downloads: newQueue[*os.File](b), newMode: NewFileMode()}
 	defer w.downloads.close()
 	defer w.folders.close()
+	defer w.discardDrafts()
 	for _, file := range files {
 		if file.URL != "" {
 			w.downloads.add(func(ctx context.Context, get download) (*os.File, error) {
@@ -49,7 +50,7 @@ func (b *build) files(ctx context.Context) error {
 	}
 	for i, file := range files {
 		err := b.step(ctx, initdoc.Files, file.Path, func() (bool, error) {
-			changed, err := w.file(ctx, file)
+			changed, err := w.file(ctx, files[i:])
 			if err != nil || i == len(files)-1 {
 				err = errors.Join(err, w.folders.sync())
 			}
@@ -69,16 +70,19 @@ func NewFileMode() uint32 {
 	return 0o664 &^ uint32(umask)
 }
 
-func (w *fileWriter) file(ctx context.Context, file initdoc.File) (changed bool, err error) {
-	var wanted swap.Attributes
-	if wanted.UID, err = w.accounts.owner(ctx, passwdDB, file.Owner); err != nil {
-		return false, err
+// file puts the first of the remaining files in place.
+func (w *fileWriter) file(ctx context.Context, remaining []initdoc.File) (changed bool, err error) {
+	file := remaining[0]
+	if len(w.ahead) > 0 {
+		next := w.ahead[0]
+		w.ahead = w.ahead[1:]
+		return w.commit(next)
 	}
-	if wanted.GID, err = w.accounts.owner(ctx, groupDB, file.Group); err != nil {
+	owner, err := w.ownerOf(ctx, file)
+	if err != nil {
 		return false, err
-	}
-	if file.Link != "" {
-		return w.link(file, wanted)
+	} else if file.Link != "" {
+		return w.link(file, owner)
 	}
 	var content io.ReadSeeker = strings.NewReader(file.Content)
 	if file.URL != "" {
@@ -91,7 +95,19 @@ func (w *fileWriter) file(ctx context.Context, file initdoc.File) (changed bool,
 			return false, err
 		}
 	}
-	return w.regular(file, content, wanted)
+	first, err := w.draft(file, content, owner)
+	if err != nil {
+		return false, err
+	}
+	w.draftAhead(ctx, first, remaining[1:])
+	return w.commit(first)
+}
+
+func (w *fileWriter) ownerOf(ctx context.Context, file initdoc.File) (owner swap.Attributes, err error) {
+	if owner.UID, err = w.accounts.owner(ctx, passwdDB, file.Owner); err == nil {
+		owner.GID, err = w.accounts.owner(ctx, groupDB, file.Group)
+	}
+	return owner, err
 }
 
 func render(downloaded *os.File, file initdoc.File) (io.ReadSeeker, error) {
@@ -139,98 +155,4 @@ func LinkInPlace(file initdoc.File) bool {
 	here, hereErr := os.Stat(file.Path)
 	there, thereErr := os.Stat(target)
 	return hereErr == nil && thereErr == nil && os.SameFile(here, there)
-}
-
-func (w *fileWriter) regular(file initdoc.File, content io.ReadSeeker, wanted swap.Attributes) (changed bool, err error) {
-	target, err := w.folders.target(file.Path)
-	if err != nil {
-		return false, err
-	}
-	wanted.Mode = w.newMode
-	old, err := os.Lstat(file.Path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false, err
-	} else if err == nil && old.IsDir() {
-		return false, fmt.Errorf("%s is a folder; remove it, or name a file inside it", file.Path)
-	}
-	if target.Backup = old != nil; old != nil {
-		inherit(&wanted, file.Path)
-	}
-	if file.Mode != nil {
-		wanted.Mode = *file.Mode
-	}
-	if old != nil && old.Mode().IsRegular() {
-		if kept, err := keepIfEqual(file.Path, content, wanted); kept || err != nil {
-			return false, err
-		}
-	}
-	if err := target.File(content, wanted); err != nil {
-		return false, err
-	}
-	w.folders.changed()
-	return true, nil
-}
-
-// inherit takes the mode, and any owner that was not given, from the file that readers find at path now.
-func inherit(wanted *swap.Attributes, path string) {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
-		return
-	}
-	old := swap.AttributesOf(info)
-	wanted.Mode = old.Mode
-	if os.Geteuid() != 0 {
-		return // no one else can give a file away
-	}
-	if wanted.UID == swap.Creator {
-		wanted.UID = old.UID
-	}
-	if wanted.GID == swap.Creator {
-		wanted.GID = old.GID
-	}
-}
-
-// keepIfEqual gives a file that has the content already its owner and mode. Otherwise it rewinds content.
-func keepIfEqual(path string, content io.ReadSeeker, wanted swap.Attributes) (kept bool, err error) {
-	old, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return false, nil // what cannot be read can still be replaced
-	}
-	defer old.Close()
-	info, err := old.Stat()
-	if err != nil {
-		return false, err
-	}
-	if equal, err := sameContent(old, info.Size(), content); !equal || err != nil {
-		return false, err
-	}
-	has := swap.AttributesOf(info)
-	satisfied := func(wanted, has int) bool { return wanted == swap.Creator || wanted == has }
-	if has.Mode == wanted.Mode && satisfied(wanted.UID, has.UID) && satisfied(wanted.GID, has.GID) {
-		return true, nil
-	}
-	return true, wanted.Apply(old)
-}
-
-func sameContent(old io.Reader, oldSize int64, content io.ReadSeeker) (equal bool, err error) {
-	size, err := content.Seek(0, io.SeekEnd)
-	rewind := func() error {
-		_, err := content.Seek(0, io.SeekStart)
-		return err
-	}
-	if err = errors.Join(err, rewind()); err != nil || size != oldSize {
-		return false, err
-	}
-	const chunk = 128 << 10
-	ours, theirs := make([]byte, min(size, chunk)), make([]byte, min(size, chunk))
-	for ; size > 0; size -= chunk {
-		n := min(size, chunk)
-		if _, err := io.ReadFull(content, ours[:n]); err != nil {
-			return false, err
-		}
-		if _, err := io.ReadFull(old, theirs[:n]); err != nil || !bytes.Equal(ours[:n], theirs[:n]) {
-			return false, rewind()
-		}
-	}
-	return true, nil
 }

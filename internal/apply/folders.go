@@ -22,7 +22,7 @@ func (f *folders) target(path string) (swap.Target, error) {
 	if f.open == nil || dir != f.openPath {
 		f.close()
 		existing := swap.NearestDir(filepath.Clean(dir))
-		err := os.MkdirAll(dir, 0o777)
+		err := os.MkdirAll(dir+".", 0o777) // with the dot, a file in the way is "not a directory"
 		if err == nil {
 			f.open, err = os.OpenRoot(dir)
 		}

@@ -70,6 +70,13 @@ func TestExpansionIsBounded(t *testing.T) {
 	assert.ErrorContains(t, report.Err(), "more than the limit of 10000")
 	_, report = NewPlan(metadata, inFile(), []string{"s5"})
 	assert.NoError(t, report.Err())
+
+	var groups string
+	for n := range 100 {
+		groups += fmt.Sprintf("g%d: {},", n)
+	}
+	_, report = NewPlan(metadataOf(t, "{a: {groups: {"+groups+"}}, configSets: {default: ["+strings.Repeat("a,", 5001)+"]}}"), inFile(), nil)
+	assert.ErrorContains(t, report.Err(), "more than the limit of 500000 steps")
 }
 
 func TestNoInit(t *testing.T) {

@@ -9,9 +9,12 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/tree"
 )
 
-// MaxExpansion bounds the configs and references that one run passes through. Sets that each name
-// the next twice would otherwise double at every level.
-const MaxExpansion = 10_000
+// Sets that each name the next twice double at every level, so one run has limits.
+const (
+	// MaxExpansion bounds the configs and references that it passes through.
+	MaxExpansion = 10_000
+	MaxSteps     = 500_000
+)
 
 const (
 	setsKey       = "configSets"
@@ -154,10 +157,18 @@ func (d *document) expand(names []string) []Set {
 		return nil
 	}
 	sets, budget := make([]Set, len(names)), MaxExpansion
+	steps := 0
 	for n, name := range names {
 		sets[n] = Set{name, d.appendConfigs(nil, d.sets[name], &budget)}
 		if budget < 0 {
 			d.sets[name].errorf("expands to more than the limit of %d configs and references", MaxExpansion)
+			return nil
+		}
+		for _, c := range sets[n].Configs {
+			steps += len(c.Packages) + len(c.Groups) + len(c.Users) + len(c.Sources) + len(c.Files) + len(c.Commands) + len(c.Services)
+		}
+		if steps > MaxSteps {
+			d.sets[name].errorf("expands to more than the limit of %d steps", MaxSteps)
 			return nil
 		}
 	}

@@ -20,8 +20,6 @@ import (
 // Creator as a UID or GID leaves what the kernel gives a new file.
 const Creator = -1
 
-const selinuxLabel = "security.selinux"
-
 // Attributes are what a file has before it appears.
 type Attributes struct {
 	UID, GID int
@@ -60,25 +58,13 @@ type Target struct {
 	Durable bool
 }
 
-// File makes the target a regular file. One that is replaced passes its SELinux label on.
+// File makes the target a regular file.
 func (t Target) File(content io.Reader, attributes Attributes) error {
-	pending := pendingName()
-	file, err := t.Dir.OpenFile(pending, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	draft, err := t.Draft(content, attributes)
 	if err != nil {
-		return t.explain(err)
+		return err
 	}
-	copyLabel(t.path(), file)
-	err = t.fill(file, content, attributes)
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = t.replaceWith(pending)
-	}
-	if errors.Is(err, syscall.EBUSY) {
-		err = t.overwriteWith(pending, attributes)
-	} else if err == nil {
-		return nil
-	}
-	_ = t.Dir.Remove(pending)
-	return t.explain(err)
+	return draft.Commit()
 }
 
 // Link makes the target a symbolic link. The owner is the link's own.
@@ -102,20 +88,6 @@ func (t Target) Node(create func(pending string) error) error {
 	return t.explain(t.replaceWith(pending))
 }
 
-func (t Target) fill(file *os.File, content io.Reader, attributes Attributes) error {
-	size, err := io.Copy(file, content)
-	if err == nil && file.Name() == t.path() {
-		err = file.Truncate(size)
-	}
-	if err == nil {
-		err = attributes.Apply(file)
-	}
-	if err == nil && t.Durable {
-		err = file.Sync()
-	}
-	return err
-}
-
 func (t Target) replaceWith(pending string) error {
 	if t.Backup {
 		if err := t.backUp(); err != nil {
@@ -123,20 +95,6 @@ func (t Target) replaceWith(pending string) error {
 		}
 	}
 	return t.Dir.Rename(pending, t.Name)
-}
-
-// overwriteWith serves a target that is a mount point, such as a container's /etc/hosts.
-func (t Target) overwriteWith(pending string, attributes Attributes) error {
-	content, err := t.Dir.Open(pending)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	file, err := t.Dir.OpenFile(t.Name, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(t.fill(file, content, attributes), file.Close())
 }
 
 // backUp leaves the old file in place, so that its name never leads nowhere.
@@ -192,15 +150,3 @@ func (t Target) explain(err error) error {
 
 // The name is hidden and has no extension, so that no conf.d folder loads it.
 func pendingName() string { return ".hpc-agent-" + strconv.FormatUint(rand.Uint64(), 36) }
-
-// copyLabel does its best: a file system mounted with one fixed label refuses to set any.
-func copyLabel(from string, to *os.File) {
-	var label [1024]byte
-	n, err := unix.Lgetxattr(from, selinuxLabel, label[:])
-	if err != nil {
-		return
-	}
-	if info, err := os.Lstat(from); err == nil && info.Mode().IsRegular() {
-		_ = unix.Fsetxattr(int(to.Fd()), selinuxLabel, label[:n], 0)
-	}
-}
