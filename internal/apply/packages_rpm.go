@@ -23,7 +23,7 @@ func (b *build) yum(ctx context.Context, packages []initdoc.Package) ([]string, 
 		return append([]string{program, "-y", "--setopt=exit_on_lock=True"}, args...)
 	}
 	dashes := ""
-	if real, _ := filepath.EvalSymlinks(b.locate(program)); strings.HasPrefix(filepath.Base(real), "dnf") {
+	if binary, _ := filepath.EvalSymlinks(b.locate(program)); strings.HasPrefix(filepath.Base(binary), "dnf") {
 		dashes = "--" // dnf 5 takes the bare word for a package's name
 	}
 	if err := b.manage(ctx, tool(with("makecache")...)); err != nil {

@@ -91,7 +91,7 @@ func TestApt(t *testing.T) {
 	expect(run, "apt-cache -q show longer=1.1")
 	expect(run, dpkgQuery+"removed").Stdout("deinstall ok config-files|1\n")
 	expect(run, "apt-cache -q show removed")
-	expect(run, "apt-get -q -y install longer=1.1 removed").Do(func(c proc.Command) {
+	expect(run, "apt-get -q -y install longer=1.1 removed --allow-downgrades").Do(func(c proc.Command) {
 		assert.Contains(t, c.Env, "DEBIAN_FRONTEND=noninteractive")
 	})
 	require.NoError(t, h.apply(`packages: {apt: {revision: "1.1", longer: "1.1", removed: []}}`))
@@ -194,4 +194,12 @@ func TestSysVInitUsesWhatIsInstalled(t *testing.T) {
 		assert.EqualError(t, h.apply(`services: {sysvinit: {s: {enabled: true, ensureRunning: true}}}`),
 			"config/services/sysvinit/s: "+script[2]+": exit status 1: no luck")
 	}
+}
+
+func TestSysVInitServiceWithOnlyAUnit(t *testing.T) {
+	t.Parallel()
+	h, run := scripted(t, "/usr/sbin/update-rc.d", "/usr/bin/systemctl")
+	h.write("lib/systemd/system/s.service", "", 0o644)
+	expect(run, "/usr/bin/systemctl enable s")
+	require.NoError(t, h.apply(`services: {sysvinit: {s: {enabled: true}}}`))
 }
