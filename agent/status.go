@@ -59,13 +59,16 @@ type Hook struct {
 // ReadStatus changes nothing, and needs no root. An empty configFile means the usual one.
 func ReadStatus(ctx context.Context, configFile string) (Status, error) {
 	settings, _, err := config.Load(config.Options{File: configFile, AtBoot: true, FileOnly: true})
-	if err != nil {
-		return Status{}, err
+	if err != nil && settings.File == "" {
+		return Status{}, err // without its paths, any answer would be a guess
 	}
 	r := statusReader{node: node.New(settings, node.Logging{NoFiles: true}), own: map[state.NodeID]bool{}}
 	r.Status = Status{State: record.NotRun, Steps: []Step{}, Hooks: []Hook{}}
 	r.readRuns(ctx)
 	r.readPass(ctx, r.readLoops(ctx))
+	if err != nil {
+		r.raise(record.Degraded, r.node.Masker.Mask(err.Error()))
+	}
 	return r.Status, nil
 }
 

@@ -17,7 +17,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"go.uber.org/zap"
 
 	"github.com/hpc-agent/hpc-agent/internal/retry"
@@ -60,10 +59,10 @@ func NewIMDS(log *zap.SugaredLogger, masker *secret.Masker) *IMDS {
 
 func newIMDSClient() *imds.Client {
 	options := imds.Options{
-		HTTPClient: &http.Client{
+		HTTPClient: observed{&http.Client{
 			Transport:     &http.Transport{DialContext: (&net.Dialer{KeepAlive: -1}).DialContext},
 			CheckRedirect: noRedirects,
-		},
+		}},
 		Retryer:               aws.NopRetryer{},
 		EnableFallback:        aws.FalseTernary,
 		DisableDefaultTimeout: true,
@@ -181,9 +180,10 @@ func (m *IMDS) read(ctx context.Context, path string, open func(context.Context)
 	}
 	var content []byte
 	err := m.policy.Do(ctx, "instance metadata", func(ctx context.Context) error {
-		body, err := open(ctx)
+		var last exchange
+		body, err := open(context.WithValue(ctx, exchangeKey{}, &last))
 		if err != nil {
-			return classifyIMDS(err)
+			return last.explain(err)
 		}
 		defer body.Close()
 		content, err = io.ReadAll(body)
@@ -195,23 +195,43 @@ func (m *IMDS) read(ctx context.Context, path string, open func(context.Context)
 	return content, nil
 }
 
-// classifyIMDS also sheds the SDK's layers of wrapping, which bury the cause.
-func classifyIMDS(err error) error {
-	if send, ok := errors.AsType[*smithyhttp.RequestSendError](err); ok {
-		return send.Err
+// exchange is the last request of an attempt. The SDK's errors hide it when the token was at fault.
+type exchange struct {
+	token  bool
+	status int
+	err    error
+}
+
+type exchangeKey struct{}
+
+// observed notes each request in the exchange that its context carries.
+type observed struct{ *http.Client }
+
+func (o observed) Do(request *http.Request) (*http.Response, error) {
+	response, err := o.Client.Do(request)
+	if last, ok := request.Context().Value(exchangeKey{}).(*exchange); ok {
+		*last = exchange{token: request.Method == http.MethodPut, err: err}
+		if err == nil {
+			last.status = response.StatusCode
+		}
 	}
-	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	if !ok || reply.Response == nil || reply.HTTPStatusCode() == 0 {
+	return response, err
+}
+
+func (e exchange) explain(err error) error {
+	switch {
+	case e.err != nil:
+		return e.err
+	case e.status <= http.StatusOK:
 		return err
-	}
-	switch status := reply.HTTPStatusCode(); status {
-	case http.StatusNotFound:
+	case e.status == http.StatusNotFound && !e.token:
 		return retry.Final(ErrNotFound)
-	case http.StatusForbidden:
+	case e.status == http.StatusNotFound || e.status == http.StatusMethodNotAllowed:
+		return retry.Final(fmt.Errorf("HTTP %d: the service does not speak IMDSv2", e.status))
+	case e.status == http.StatusForbidden:
 		return retry.Final(errors.New("HTTP 403: the service is switched off for this instance"))
-	case http.StatusTooManyRequests:
+	case e.status == http.StatusTooManyRequests:
 		return retry.Throttled(errors.New("HTTP 429"))
-	default:
-		return fmt.Errorf("HTTP %d", status)
 	}
+	return fmt.Errorf("HTTP %d", e.status)
 }
