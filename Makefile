@@ -6,11 +6,14 @@ LDFLAGS := -s -w -X github.com/hpc-agent/hpc-agent/internal/version.stamped=$(VE
 TOOLS := cfn-init cfn-hup cfn-signal cfn-get-metadata
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 
-.PHONY: build packages test test-system lint clean
+.PHONY: build demo packages test test-system lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/hpc-agent ./cmd/hpc-agent
 	@for tool in $(TOOLS); do ln -sf hpc-agent bin/$$tool; done
+
+demo: build
+	demo/demo.sh
 
 ARCHES ?= amd64 arm64
 DIST ?= dist
