@@ -40,9 +40,11 @@ type stages struct{ install, init, signal bool }
 func (j Job) left(n *node.Node, done record.Stages) stages {
 	s := n.Settings
 	wanted := func(stage string) bool { return !slices.Contains(j.Skip, stage) }
+	// On ParallelCluster user data runs cfn-init. A shared document there feeds it, and asks for no second init.
+	fromDocument := s.Metadata != "" && (!j.Resident || !s.Paths.IsParallelCluster())
 	return stages{
 		install: wanted(stageInstall) && (!j.Service || s.Install.Configured) && !recipe.Done(s),
-		init:    wanted(stageInit) && (s.Init.Resource != "" || s.Metadata != "") && (!j.Resident || done.Init == ""),
+		init:    wanted(stageInit) && (s.Init.Resource != "" || fromDocument) && (!j.Resident || done.Init == ""),
 		signal:  wanted(stageSignal) && s.Init.Signal != "" && (!j.Resident || !done.Signalled),
 	}
 }

@@ -1,6 +1,9 @@
 package config
 
-import "path/filepath"
+import (
+	"os"
+	"path/filepath"
+)
 
 // Paths are the folders that a node's files live in.
 type Paths struct {
@@ -24,6 +27,12 @@ func (p Paths) ImageDNA() string { return filepath.Join(p.Etc, "image_dna.json")
 
 // Cluster is a file in /opt/parallelcluster, the parent of Scripts.
 func (p Paths) Cluster(name string) string { return filepath.Join(filepath.Dir(p.Scripts), name) }
+
+// IsParallelCluster reports whether this is one of its images, on which user data and supervisord are in charge.
+func (p Paths) IsParallelCluster() bool {
+	_, err := os.Stat(p.Cluster(".bootstrapped"))
+	return err == nil
+}
 
 // Own is a file among hpc-agent's own records and locks.
 func (p Paths) Own(name string) string { return filepath.Join(p.State, "hpc-agent", name) }

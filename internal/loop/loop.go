@@ -131,7 +131,7 @@ func (l *loop) follow(ctx context.Context) time.Duration {
 		if l.busy() != "" {
 			return busyPause // it began while we polled
 		}
-		l.show(true, "applying a change")
+		l.show(true, "applying the metadata")
 		err := l.work(ctx, job{Pass: pass, Stamp: stamp, Umask: l.config.Main.Umask})
 		if isOvertaken(err) {
 			return busyPause

@@ -77,7 +77,7 @@ func (l *loop) ruledOut() string {
 		return "loop is off in the configuration"
 	case mode == config.Service && l.Role == Runner:
 		return "the systemd service follows the hooks (loop: service)"
-	case mode == config.Auto && l.Role == Service && exists(l.Node.Settings.Paths.Cluster(".bootstrapped")):
+	case mode == config.Auto && l.Role == Service && l.Node.Settings.Paths.IsParallelCluster():
 		return "on ParallelCluster, supervisord's runner follows the hooks"
 	}
 	return ""
