@@ -38,7 +38,9 @@ func (n *CloudNode) Main(lines ...string) {
 }
 
 // Publish sets the resource's Metadata to {"version": version}.
-func (n *CloudNode) Publish(version string) { n.Cloud.Put("Node", fmt.Sprintf(`{"version": %q}`, version)) }
+func (n *CloudNode) Publish(version string) {
+	n.Cloud.Put("Node", fmt.Sprintf(`{"version": %q}`, version))
+}
 
 // PublishInit gives the resource a version and an Init key with one config. $NODE stands for Dir.
 func (n *CloudNode) PublishInit(version, config string) {
