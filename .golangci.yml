@@ -24,7 +24,7 @@ linters:
       require-explanation: true
       require-specific: true
     testifylint:
-      disable: [require-error]
+      disable: [require-error, encoded-compare] # the exact spelling of JSON matters here
   exclusions:
     presets: [std-error-handling]
 issues:

@@ -94,11 +94,13 @@ func (f Flags) Open(atBoot bool, logging node.Logging) (*node.Node, error) {
 func Once(ctx context.Context, flags Flags, logging node.Logging) (record.Run, error) {
 	job := Job{Skip: flags.Skip}
 	n, err := flags.Open(false, logging)
-	defer n.Logs.Close()
-	if err != nil {
-		return record.Run{}, n.Masker.Error(job.abandon(ctx, n, err))
+	var run record.Run
+	if err == nil {
+		run, err = job.Run(ctx, n)
+	} else {
+		err = job.abandon(ctx, n, err)
 	}
-	run, err := job.Run(ctx, n)
+	n.Logs.Close()
 	return run, n.Masker.Error(err)
 }
 

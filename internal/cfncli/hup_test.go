@@ -61,7 +61,7 @@ func TestEveryPathKindIsStoredAsPythonStoresIt(t *testing.T) {
 	const stored = `{"id|resources.Node.physicalresourceid": "i-1", "meta|Resources.Node.Metadata": {"b": "\u00e9", "a": [1]}, ` +
 		`"missing|Resources.Node.Metadata.nothing": null, ` +
 		`"time|Resources.Node": {"_datetime: special_serialization: not_regular_json_": "\"2023-11-14T22:13:20.123000\""}}`
-	assert.Equal(t, stored, n.Read(valuesFile)) //nolint:testifylint // the spelling matters
+	assert.Equal(t, stored, n.Read(valuesFile))
 	assertMode(t, 0o600, n.Path(valuesFile))
 	assertMode(t, 0o700, n.Path("lib/cfn-hup/data"))
 

@@ -26,12 +26,8 @@ const (
 	Service Role = "service"
 )
 
-const (
-	// pollTime bounds one poll, retries included.
-	pollTime = 2 * time.Minute
-	// busyPause is how often the loop looks whether a boot, an init or another pass has ended.
-	busyPause = time.Second
-)
+// pollTime bounds one poll, retries included.
+const pollTime = 2 * time.Minute
 
 // Options configure a loop.
 type Options struct {
@@ -68,7 +64,7 @@ type loop struct {
 // Run returns when ctx ends. A worker that is running then carries on.
 func Run(ctx context.Context, options Options) {
 	l := &loop{Options: options, log: options.Node.Logs.Hup, sleeper: newSleeper(options.OwnProcess), lastAlive: time.Now()}
-	l.board = newBoard(l.Node.Settings.Paths, l.Role, l.log, l.sleeper.notify)
+	l.board = newBoard(l.Node.Settings.Paths, l.Role, l.log, l.notify)
 	defer l.close()
 	l.notify("READY=1")
 	l.bootstrap(ctx)
@@ -111,7 +107,7 @@ func (l *loop) step(ctx context.Context) time.Duration {
 	}
 	if reason := l.busy(); reason != "" {
 		l.show(true, "waiting for "+reason)
-		return busyPause
+		return l.busyPause()
 	}
 	l.heartbeat()
 	return l.follow(ctx)
@@ -129,12 +125,12 @@ func (l *loop) follow(ctx context.Context) time.Duration {
 	l.passError = ""
 	if len(pass.Reading.Snapshots) > 0 && pass.Needed(summary) {
 		if l.busy() != "" {
-			return busyPause // it began while we polled
+			return l.busyPause() // it began while we polled
 		}
 		l.show(true, "applying the metadata")
 		err := l.work(ctx, job{Pass: pass, Stamp: stamp, Umask: l.config.Main.Umask})
 		if isOvertaken(err) {
-			return busyPause
+			return l.busyPause()
 		} else if err != nil && ctx.Err() == nil {
 			l.passError = err.Error()
 			l.log.Errorf("The pass did not finish: %v", err)
@@ -185,6 +181,9 @@ func (l *loop) interval() time.Duration {
 func (l *loop) idlePause() time.Duration {
 	return schedule.Schedule{Interval: min(l.interval(), time.Minute)}.Next(time.Now())
 }
+
+// busyPause is how often the loop looks whether a boot, an init or another pass has ended.
+func (l *loop) busyPause() time.Duration { return min(l.interval(), time.Second) }
 
 // heartbeat is a line that people look for in cfn-hup.log. `run` writes nothing when idle.
 func (l *loop) heartbeat() {

@@ -13,10 +13,10 @@ import (
 func Serve(ctx context.Context, flags boot.Flags, logging node.Logging, options Options) error {
 	logging.Hup = true
 	n, err := flags.Open(true, logging)
-	defer n.Logs.Close()
 	if err != nil {
 		return n.Masker.Error(err)
 	}
+	defer n.Logs.Close()
 	options.Node, options.Dir = n, n.Settings.Paths.Cfn
 	options.Verbose, options.Console = logging.Verbose, logging.Console != nil
 	options.Boot = &boot.Job{Skip: flags.Skip, Resident: true, Service: options.Role == Service}

@@ -153,6 +153,9 @@ func su() string {
 	return "/bin/su"
 }
 
+// errEnded is a command that exited 0 on our signal, and so may have left its work undone.
+var errEnded = errors.New("ended early")
+
 func startAndWait(ctx context.Context, cmd *exec.Cmd, command Command, output *stream) error {
 	start := (*exec.Cmd).Start
 	if command.Fresh {
@@ -170,8 +173,7 @@ func startAndWait(ctx context.Context, cmd *exec.Cmd, command Command, output *s
 	if !stop() {
 		<-ended
 		if err == nil {
-			// It may have trapped our signal and left its work undone.
-			return &ExitError{Status: 128 + int(syscall.SIGTERM)}
+			return errEnded
 		}
 	}
 	return err
@@ -182,18 +184,20 @@ func outcome(ctx context.Context, err error, lastLines string) error {
 		return nil
 	}
 	failure := &ExitError{Tail: lastLines, Cause: context.Cause(ctx)}
-	if ours, ok := errors.AsType[*ExitError](err); ok {
-		failure.Status = ours.Status
-	} else if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+	exit, ran := errors.AsType[*exec.ExitError](err)
+	switch {
+	case ran:
 		failure.Status = exit.ExitCode()
 		if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 			failure.Status = 128 + int(status.Signal())
 		}
-	} else if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
+	case errors.Is(err, errEnded):
+		failure.Status = 128 + int(syscall.SIGTERM)
+	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist):
 		failure.Status, failure.Tail = 127, err.Error()
-	} else if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOEXEC) {
+	case errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOEXEC):
 		failure.Status, failure.Tail = 126, err.Error()
-	} else {
+	default:
 		return err
 	}
 	return failure
