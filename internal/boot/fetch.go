@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/internal/fleet"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/retry"
@@ -28,6 +29,7 @@ func (b *bootstrap) fetch(ctx context.Context) (node.Fetched, error) {
 			reported = err.Error()
 			n.Logs.Init.Warnf("Waiting for the metadata: %v", err)
 			b.recorder.Started("metadata (" + reported + ")")
+			fleet.ReportOnce(ctx, n, reported)
 		}
 		if retry.Sleep(ctx, pause) != nil {
 			return fetched, err

@@ -10,6 +10,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/fleet"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/record"
 )
@@ -42,7 +43,9 @@ func (f Flags) Load(atBoot bool) (config.Settings, []string, error) {
 	if f.Stack != "" && f.Metadata == "" && s.Metadata != "" {
 		warnings = append(warnings, "reading "+s.Metadata+" in place of stack "+f.Stack+", as the configuration says")
 	}
-	s.Metadata = cmp.Or(config.Locate(f.Metadata), s.Metadata)
+	if s.NameMetadata(f.Metadata); atBoot {
+		s.NamedMetadata = "" // a service reads it unattended
+	}
 	s.Region = cmp.Or(f.Region, s.Region)
 	s.Timeout, s.Interval = cmp.Or(f.Timeout, s.Timeout), cmp.Or(f.Interval, s.Interval)
 	s.Init.Stack, s.Init.Resource = cmp.Or(f.Stack, s.Init.Stack), cmp.Or(f.Resource, s.Init.Resource)
@@ -71,7 +74,7 @@ func (f Flags) check(s config.Settings) error {
 	case s.Init.Signal != "" && !isHandle && s.Init.Stack == "":
 		return fault.Inputf("signalling resource %s needs its stack: give --stack", s.Init.Signal)
 	}
-	return nil
+	return fleet.CheckApart(s.Fleet.Reports, s.Metadata)
 }
 
 // handleOf tells a wait condition's URL from a resource's name.
@@ -97,6 +100,7 @@ func Once(ctx context.Context, flags Flags, logging node.Logging) (record.Run, e
 	var run record.Run
 	if err == nil {
 		run, err = job.Run(ctx, n)
+		fleet.ReportOnce(ctx, n, "")
 	} else {
 		err = job.abandon(ctx, n, err)
 	}

@@ -138,9 +138,7 @@ func defineResource(o *options) *resourceFlags {
 func (f *resourceFlags) open(c *call) (*node.Node, error) {
 	n, err := c.open(node.Logging{Verbose: f.verbose})
 	n.Masker.Add(f.Credentials.SecretKey)
-	if f.metadata != "" {
-		n.Settings.Metadata = config.Locate(f.metadata)
-	}
+	n.Settings.NameMetadata(f.metadata)
 	f.Region = strings.ToLower(f.Region)
 	return n, err
 }

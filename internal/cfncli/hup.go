@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/fleet"
 	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/loop"
 	"github.com/hpc-agent/hpc-agent/internal/node"
@@ -67,6 +68,7 @@ func (f *hupFlags) start(ctx context.Context, n *node.Node, c *call) error {
 	}
 	if f.noDaemon {
 		_, err := n.Pass(ctx, loaded)
+		fleet.ReportOnce(ctx, n, "")
 		return err
 	}
 	if _, err := n.Source(ctx, node.HupTarget(loaded.Main), n.Logs.Hup); err != nil {

@@ -17,6 +17,7 @@ func (a *app) commands() []*cobra.Command {
 		a.statusCommand(), a.doctorCommand(), a.cleanCommand(), a.versionCommand(),
 
 		// Update and see a fleet.
+		a.fleetCommand(),
 
 		// Provision clusters.
 	}

@@ -60,7 +60,7 @@ func (a *app) planCommand() *cobra.Command {
 
 func (f planFlags) over(settings *config.Settings) {
 	if f.metadata != "" {
-		settings.Metadata = config.Locate(f.metadata)
+		settings.NameMetadata(f.metadata)
 	} else if f.stack != "" {
 		settings.Metadata = ""
 	}

@@ -21,6 +21,8 @@ const (
 	Variable = "HPC_AGENT_CONFIG"
 	// MetadataVariable hands --metadata on to commands and hooks. It outranks the config file.
 	MetadataVariable = "HPC_AGENT_METADATA"
+	// namedVariable hands Settings.NamedMetadata on.
+	namedVariable = "HPC_AGENT_METADATA_NAMED"
 	// DefaultFile is read if it exists.
 	DefaultFile = "/etc/hpc-agent/config.yaml"
 	// Version is the newest format of the file. Its `version` key is optional.
@@ -47,12 +49,14 @@ type Settings struct {
 	Loop       string
 	MaxRetries int
 	Metadata   string
-	NodeID     string
-	Init       Init
-	Install    Install
-	Paths      Paths
-	Fleet      Fleet
-	Image      Image
+	// NamedMetadata is what a person gave as --metadata for one command. It is spared the trust check.
+	NamedMetadata string
+	NodeID        string
+	Init          Init
+	Install       Install
+	Paths         Paths
+	Fleet         Fleet
+	Image         Image
 }
 
 // Init says what the init and signal stages do.
@@ -126,6 +130,7 @@ func Load(options Options) (Settings, []string, error) {
 		again.read(document)
 	}
 	settings.Metadata = cmp.Or(os.Getenv(MetadataVariable), settings.Metadata)
+	settings.NamedMetadata = os.Getenv(namedVariable)
 	return settings, fault.Strings(file.report.Warnings), file.report.Err()
 }
 
@@ -138,7 +143,18 @@ func (s Settings) Env() []string {
 	if s.Metadata != "" {
 		env = append(env, MetadataVariable+"="+s.Metadata)
 	}
+	if s.NamedMetadata != "" {
+		env = append(env, namedVariable+"="+s.NamedMetadata)
+	}
 	return env
+}
+
+// NameMetadata takes the --metadata of a command that runs once, if it was given.
+func (s *Settings) NameMetadata(flag string) {
+	if flag != "" {
+		s.Metadata = Locate(flag)
+		s.NamedMetadata = s.Metadata
+	}
 }
 
 // Locate makes a file given on the command line absolute, as hooks and workers run elsewhere.

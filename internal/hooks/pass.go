@@ -27,6 +27,8 @@ type Pass struct {
 	Node    state.NodeID
 	Hooks   []Hook
 	Reading metadata.Reading
+	// PolledAt is when the Reading was asked for.
+	PolledAt time.Time
 	// ReadError says why the Reading lacks resources.
 	ReadError string
 	Backoff   Backoff

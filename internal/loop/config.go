@@ -5,9 +5,13 @@ import (
 	"os"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/hpc-agent/hpc-agent/internal/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/retry"
 	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
@@ -70,11 +74,18 @@ func (c *watchedConfig) load(ctx context.Context, l *loop) {
 	l.Node.Logs.SetVerbose(l.Verbose || loaded.Main.Verbose)
 }
 
+// PollPolicy is how hard a loop tries one call to CloudFormation. The next tick is a retry too.
+func PollPolicy(log *zap.SugaredLogger) retry.Policy {
+	policy := cfnapi.Policy(log)
+	policy.Attempts, policy.Patience = 3, time.Minute
+	return policy
+}
+
 func (l *loop) source(ctx context.Context, loaded hooks.Config) (metadata.Source, error) {
+	l.Node.Settings.NamedMetadata = "" // a loop trusts nobody's word, not even that of the command that started it
 	source, err := l.Node.Source(ctx, node.HupTarget(loaded.Main), l.log)
 	if stack, ok := source.(*metadata.Stack); ok {
-		// The next tick is a retry too, and an idle tick writes nothing.
-		stack.Client.Policy.Attempts, stack.Client.Policy.Patience, stack.Client.Quiet = 3, time.Minute, true
+		stack.Client.Policy, stack.Client.Quiet = PollPolicy(l.log), true // an idle tick writes nothing
 	}
 	return source, err
 }

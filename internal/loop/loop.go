@@ -54,6 +54,10 @@ type loop struct {
 	turn   turn
 	config watchedConfig
 
+	doorbell doorbell
+	reports  reports
+	lastPoll *hooks.Pass
+
 	schedule    schedule.Schedule
 	reloadError string
 	pollError   string
@@ -80,6 +84,7 @@ func Run(ctx context.Context, options Options) {
 
 func (l *loop) close() {
 	l.notify("STOPPING=1")
+	l.withdraw()
 	l.board.close()
 	l.turn.giveUp()
 	l.sleeper.close()
@@ -93,14 +98,19 @@ func (l *loop) bootstrap(ctx context.Context) {
 	if err := l.work(ctx, job{Boot: l.Boot}); err != nil && ctx.Err() == nil {
 		l.log.Errorf("Bootstrap failed: %v", err)
 	}
+	l.report(ctx)
 }
 
 // step does one round, and returns the time until the next.
 func (l *loop) step(ctx context.Context) time.Duration {
 	if reason, pause := l.standBy(ctx); reason != "" {
 		l.show(false, "standing by: "+reason)
+		if l.nobodyFollows() {
+			l.report(ctx)
+		}
 		return pause
 	}
+	defer l.report(ctx)
 	if !l.config.refresh(ctx, l) {
 		l.show(false, "waiting for hooks in "+l.Dir)
 		return l.idlePause()
@@ -117,11 +127,14 @@ func (l *loop) step(ctx context.Context) time.Duration {
 func (l *loop) follow(ctx context.Context) time.Duration {
 	paths := l.Node.Settings.Paths
 	stamp := hooks.StateStamp(paths)
+	summary, _ := hooks.SummaryRecord(paths).Load()
+	if l.quiet(ctx, summary) {
+		return l.rest(summary)
+	}
 	pass := l.poll(ctx)
 	if ctx.Err() != nil {
 		return 0
 	}
-	summary, _ := hooks.SummaryRecord(paths).Load()
 	l.passError = ""
 	if len(pass.Reading.Snapshots) > 0 && pass.Needed(summary) {
 		if l.busy() != "" {
@@ -137,15 +150,23 @@ func (l *loop) follow(ctx context.Context) time.Duration {
 		}
 		summary, _ = hooks.SummaryRecord(paths).Load()
 	}
-	l.show(true, "following the hooks in "+l.Dir)
+	l.schedule.Node = cmp.Or(pass.Node.Value, l.schedule.Node)
+	l.doorbell.polled(l.schedule.Node, pass, summary)
+	return l.rest(summary)
+}
 
+// rest ends a round, and returns the time until the next tick or retry.
+func (l *loop) rest(summary hooks.Summary) time.Duration {
+	l.show(true, "following the hooks in "+l.Dir+l.doorbell.note())
 	now := time.Now()
 	l.schedule.Interval, l.schedule.Spread = l.interval(), l.Node.Settings.Metadata == ""
-	l.schedule.Node = cmp.Or(pass.Node.Value, l.schedule.Node)
 	pause := l.schedule.Next(now)
+	if l.doorbell.file != nil {
+		pause = l.doorbell.Next(now)
+	}
 	// A retry that is overdue could not be made just now; spinning on it would not help.
 	if retry, failing := summary.RetryIn(now); failing && l.Role != Daemon {
-		pause = min(pause, cmp.Or(retry, pass.Backoff.First))
+		pause = min(pause, cmp.Or(retry, l.lastPoll.Backoff.First))
 	}
 	return pause
 }
@@ -164,7 +185,7 @@ func (l *loop) poll(ctx context.Context) *hooks.Pass {
 	default:
 		l.log.Info("Metadata can be read again")
 	}
-	l.pollError = pass.ReadError
+	l.lastPoll, l.pollError = pass, pass.ReadError
 	l.board.polled()
 	return pass
 }
@@ -194,11 +215,15 @@ func (l *loop) heartbeat() {
 }
 
 func (l *loop) show(following bool, activity string) {
+	l.board.show(Standing{Following: following, Activity: activity, Error: l.Node.Masker.Mask(l.problem(following))})
+}
+
+func (l *loop) problem(following bool) string {
 	problem := cmp.Or(l.config.problem, l.reloadError)
 	if following {
 		problem = cmp.Or(l.pollError, l.passError, problem)
 	}
-	l.board.show(Standing{Following: following, Activity: activity, Error: l.Node.Masker.Mask(problem)})
+	return problem
 }
 
 func (l *loop) reload() {
@@ -217,5 +242,6 @@ func (l *loop) reload() {
 		l.log.Warn("New paths take effect only after a restart")
 		settings.Paths = l.Node.Settings.Paths
 	}
+	l.reports.close()
 	l.Node.Settings = settings
 }

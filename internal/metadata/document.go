@@ -18,6 +18,8 @@ type Document struct {
 	Location string
 	Root     *tree.Value
 	version  string
+	// described is nil unless the document was published from a stack.
+	described map[string]Snapshot
 }
 
 // ParseDocument reads JSON or YAML. Errors name the location and match fault.ErrInput.
@@ -32,7 +34,13 @@ func ParseDocument(location string, text []byte) (*Document, error) {
 	case !root.Is(tree.Map):
 		return nil, fault.Inputf("%s holds %s; expected a template or a map of Metadata", location, root.Kind)
 	}
-	return &Document{location, root, Digest(root.Canonical())}, nil
+	document := &Document{Location: location, Root: root, version: Digest(root.Canonical())}
+	if root.Get(publishedKey) != nil {
+		if err := document.readPublished(); err != nil {
+			return nil, err
+		}
+	}
+	return document, nil
 }
 
 // IsTemplate tells a template from Metadata that happens to have a key called Resources.
@@ -40,7 +48,7 @@ func (d *Document) IsTemplate() bool {
 	if d.Root.Get(initKey) != nil {
 		return false
 	}
-	return d.Root.Get("AWSTemplateFormatVersion") != nil ||
+	return d.FromStack() || d.Root.Get("AWSTemplateFormatVersion") != nil ||
 		slices.ContainsFunc(d.Root.Get("Resources").Members(), func(resource tree.Field) bool {
 			return resource.Value.Get("Type") != nil || resource.Value.Get("Metadata") != nil
 		})
@@ -75,14 +83,10 @@ func (d *Document) snapshot(name string) (Snapshot, error) {
 	if !d.IsTemplate() {
 		return Snapshot{Metadata: d.Root, Place: fault.Place{File: d.Location}}, nil
 	}
-	var names []string
-	for _, resource := range d.Root.Get("Resources").Members() {
-		names = append(names, resource.Key)
-	}
 	if name == "" {
 		candidates := d.InitResources()
 		if len(candidates) == 0 {
-			candidates = names
+			candidates = d.Resources()
 		}
 		if len(candidates) != 1 {
 			return Snapshot{}, fault.Inputf("%s is a template: give --resource, one of: %s", d.Location, strings.Join(candidates, ", "))
@@ -91,7 +95,10 @@ func (d *Document) snapshot(name string) (Snapshot, error) {
 	}
 	resource := d.Root.Get("Resources", name)
 	if resource == nil {
-		return Snapshot{}, fault.Input(fmt.Errorf("resource %s does not exist in %s%s", name, d.Location, fault.Suggest(name, names)))
+		return Snapshot{}, fault.Input(fmt.Errorf("resource %s does not exist in %s%s", name, d.Location, fault.Suggest(name, d.Resources())))
+	}
+	if d.FromStack() {
+		return d.described[name], nil
 	}
 	place := fault.Place{File: d.Location, Line: resource.Line, Path: "Resources." + name + ".Metadata"}
 	return Snapshot{Resource: name, Metadata: resource.Get("Metadata"), Place: place}, nil

@@ -48,6 +48,9 @@ type Snapshot struct {
 // InProgress reports whether CloudFormation is still working on the resource.
 func (s Snapshot) InProgress() bool { return strings.HasSuffix(s.Status, "_IN_PROGRESS") }
 
+// HasInit reports whether there is anything for cfn-init in the Metadata.
+func (s Snapshot) HasInit() bool { return s.Metadata.Get(initKey) != nil }
+
 // StackName is the name in a stack's ARN, or the text itself if it is a name.
 func StackName(nameOrARN string) string {
 	if parts := strings.Split(nameOrARN, "/"); strings.HasPrefix(nameOrARN, "arn:") && len(parts) > 1 {

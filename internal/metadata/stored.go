@@ -4,14 +4,17 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"strings"
+	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/fault"
-	"github.com/hpc-agent/hpc-agent/internal/textfile"
+	"github.com/hpc-agent/hpc-agent/internal/retry"
+	"github.com/hpc-agent/hpc-agent/internal/storage"
 )
 
-// ErrUnavailable matches a stored document that is missing, unreachable or half written.
+// ErrUnavailable matches a stored document that is missing, unreachable, untrusted or half written.
 var ErrUnavailable = errors.New("unavailable")
 
 type unavailable struct{ error }
@@ -21,55 +24,109 @@ func (e unavailable) Is(target error) bool { return target == ErrUnavailable }
 
 // Access is what reading a stored document may need.
 type Access struct {
-	Network awsenv.Network
-	IMDS    *awsenv.IMDS
+	storage.Access
+	// Named is a location that a person gave for this one command. It is spared the trust check.
+	Named string
 }
 
-// Stored is a document in a file as a Source.
+// stillness is how long a YAML file must have been left alone. Unlike JSON, its first half can parse.
+const stillness = time.Second
+
+// Stored is a document in a file or in S3 as a Source.
 type Stored struct {
-	load     func(ctx context.Context) ([]byte, error)
-	location string
-	text     []byte
+	location  string
+	object    storage.Object
+	malformed error
+
+	content  storage.Content
 	document *Document
 }
 
 // Open reads nothing yet.
-func Open(location string, _ Access) *Stored {
-	return &Stored{location: location, load: func(context.Context) ([]byte, error) {
-		if strings.Contains(location, "://") {
-			return nil, fault.Inputf("%s: metadata comes from a file", location)
-		}
-		text, err := textfile.Read(location)
-		return text, fault.Input(err)
-	}}
+func Open(location string, access Access) *Stored {
+	open := storage.OpenObject
+	if location == access.Named {
+		open = storage.OpenNamed
+	}
+	s := &Stored{location: location}
+	s.object, s.malformed = open(location, access.Access)
+	return s
 }
 
-// ReadDocument reads a location once.
-func ReadDocument(ctx context.Context, location string, access Access) (*Document, error) {
-	return Open(location, access).Document(ctx)
-}
-
-// Document returns the current content, parsing it only if it has changed.
+// Document returns the current content, fetching and parsing it only if it has changed.
 func (s *Stored) Document(ctx context.Context) (*Document, error) {
-	text, err := s.load(ctx)
-	if err != nil {
-		return nil, err
+	if s.malformed != nil {
+		return nil, s.malformed
 	}
-	if s.document == nil || !bytes.Equal(text, s.text) {
-		document, err := ParseDocument(s.location, text)
-		if err != nil {
-			return nil, err
+	const patience = 5
+	content, err := s.object.Get(ctx, s.content.Tag)
+	for round := 0; err == nil; round++ {
+		if s.document != nil && bytes.Equal(content.Text, s.content.Text) {
+			s.content = content
+			return s.document, nil
 		}
-		s.text, s.document = text, document
+		wait := unsettledFor(content)
+		if wait <= 0 {
+			return s.parse(content)
+		}
+		if round == patience {
+			return nil, fmt.Errorf("%s is still being written; replace it in one step, as `hpc-agent fleet publish` does", s.location)
+		}
+		if err = retry.Sleep(ctx, wait); err != nil {
+			break
+		}
+		before := content
+		if content, err = s.object.Get(ctx, ""); err == nil && content.Modified.Equal(before.Modified) && bytes.Equal(content.Text, before.Text) {
+			return s.parse(content)
+		}
 	}
-	return s.document, nil
+	if errors.Is(err, storage.ErrUnchanged) {
+		return s.document, nil
+	}
+	return nil, s.blame(err)
+}
+
+// Last is the document that the last successful reading came from.
+func (s *Stored) Last() *Document { return s.document }
+
+func unsettledFor(content storage.Content) time.Duration {
+	text := bytes.TrimSpace(content.Text)
+	if !content.InPlace || len(text) == 0 || text[0] == '{' {
+		return 0
+	}
+	return min(stillness, stillness-time.Since(content.Modified)) // the server's clock may be ahead
+}
+
+func (s *Stored) parse(content storage.Content) (*Document, error) {
+	document, err := ParseDocument(s.location, content.Text)
+	if err == nil {
+		s.content, s.document = content, document
+	}
+	return document, err
+}
+
+// blame tells what the user can mend from an outage.
+func (s *Stored) blame(err error) error {
+	outage := errors.Is(err, storage.ErrBlocked) || errors.Is(err, fault.ErrTimeout) || errors.Is(err, context.Canceled) ||
+		strings.Contains(s.location, "://") && !errors.Is(err, fs.ErrNotExist)
+	if outage {
+		return err
+	}
+	return fault.Input(err)
 }
 
 // Read implements Source. Every resource comes from the same reading of the document.
 func (s *Stored) Read(ctx context.Context, resources ...string) (Reading, error) {
 	document, err := s.Document(ctx)
-	if err != nil {
+	switch {
+	case s.malformed != nil:
+		return Reading{}, err // waiting would not help
+	case err != nil:
 		return Reading{}, unavailable{err}
 	}
-	return document.Read(ctx, resources...)
+	reading, err := document.Read(ctx, resources...)
+	if err != nil && document.FromStack() && resources[0] != "" {
+		err = unavailable{err} // a new resource's nodes may boot before it is published
+	}
+	return reading, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/apply"
 	"github.com/hpc-agent/hpc-agent/internal/config"
@@ -40,6 +41,17 @@ func (n *Node) Bookkeeping(err error) {
 
 // Init checks the fetched Metadata and then applies its config sets, noting each step with recorder.
 func (n *Node) Init(ctx context.Context, fetched Fetched, configSets []string, recorder *record.Recorder) error {
+	applied := record.Applied{Stack: fetched.Stack, Resource: fetched.Resource, Version: fetched.Version, At: time.Now()}
+	err := n.init(ctx, fetched, configSets, recorder)
+	inFleet := n.Settings.Fleet.Reports != "" || n.Settings.Metadata != n.Settings.NamedMetadata
+	if _, inHook := hooks.Enclosing(); inFleet && fetched.Followed && !inHook && (err == nil || errors.Is(err, ErrNoInit)) {
+		applied.Node = n.ID(ctx, n.OnEC2(fetched.Target))
+		n.Bookkeeping(record.LastApplied(n.Settings.Paths).Save(applied))
+	}
+	return err
+}
+
+func (n *Node) init(ctx context.Context, fetched Fetched, configSets []string, recorder *record.Recorder) error {
 	plan, report := initdoc.NewPlan(fetched.Metadata, fetched.Place, configSets)
 	for _, warning := range report.Warnings {
 		n.Logs.Init.Warn(warning)

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/fault"
 	"github.com/hpc-agent/hpc-agent/internal/hooks"
@@ -15,7 +16,7 @@ func (n *Node) HookConfig(dir string, resident bool) (hooks.Config, fault.Report
 
 // Poll reads what the hooks watch, and returns the pass that would act on it. It changes nothing.
 func (n *Node) Poll(ctx context.Context, config hooks.Config, source metadata.Source) *hooks.Pass {
-	pass := &hooks.Pass{Paths: n.Settings.Paths, Hooks: config.Hooks, Env: n.Settings.Env()}
+	pass := &hooks.Pass{Paths: n.Settings.Paths, Hooks: config.Hooks, Env: n.Settings.Env(), PolledAt: time.Now()}
 	var err error
 	if pass.Reading, err = source.Read(ctx, config.Resources()...); err != nil {
 		pass.ReadError = n.Masker.Mask(err.Error())

@@ -15,6 +15,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/fault"
 	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/storage"
 )
 
 // Target is a stack, and how to call CloudFormation about it.
@@ -89,10 +90,11 @@ func (n *Node) discover(ctx context.Context, target *Target) (err error) {
 // Source is the document that stands in for CloudFormation if there is one, and otherwise the stack.
 func (n *Node) Source(ctx context.Context, target Target, log *zap.SugaredLogger) (metadata.Source, error) {
 	if location := n.Settings.Metadata; location != "" {
-		if pass, inside := hooks.Enclosing(); inside && location == os.Getenv(config.MetadataVariable) {
-			location = cmp.Or(pass.Document(), location)
+		access := n.Access()
+		if pass, inside := hooks.Enclosing(); inside && location == os.Getenv(config.MetadataVariable) && pass.Document() != "" {
+			location, access.Named = pass.Document(), pass.Document() // the pass has checked the original
 		}
-		return metadata.Open(location, n.Access()), nil
+		return metadata.Open(location, access), nil
 	}
 	if target.Stack == "" {
 		return nil, fault.Inputf("give --stack and --resource, or --metadata")
@@ -106,7 +108,7 @@ func (n *Node) Source(ctx context.Context, target Target, log *zap.SugaredLogger
 
 // Access is what reading a stored document needs.
 func (n *Node) Access() metadata.Access {
-	return metadata.Access{Network: n.Network(n.Settings.Region), IMDS: n.IMDS}
+	return metadata.Access{Access: storage.Access{Network: n.Network(n.Settings.Region), IMDS: n.IMDS}, Named: n.Settings.NamedMetadata}
 }
 
 // Fetched is one resource's metadata, ready to be applied or shown.
@@ -117,6 +119,8 @@ type Fetched struct {
 	// Followed is false for a file or stdin that no hook can be watching.
 	Followed bool
 	Target   Target
+	// Version is that of the Reading.
+	Version string
 }
 
 // ErrNoMetadata is a resource without Metadata.
@@ -136,5 +140,5 @@ func (n *Node) Fetch(ctx context.Context, target Target, resource string) (Fetch
 	if snapshot.Metadata == nil {
 		return Fetched{}, fault.Inputf("%s %w", cmp.Or(resource, snapshot.Resource), ErrNoMetadata)
 	}
-	return Fetched{snapshot, reading.Stack, true, target}, nil
+	return Fetched{snapshot, reading.Stack, true, target, reading.Version}, nil
 }
