@@ -21,9 +21,9 @@ type Doorbell struct {
 	deaf  bool
 	// version is what the last good poll found.
 	version string
-	// A ring is followed up until the version changes or it is giveUp.
-	giveUp time.Time
-	delay  time.Duration
+	// A ring is followed up, next at followUp, until the version changes or it is giveUp.
+	followUp, giveUp time.Time
+	delay            time.Duration
 }
 
 // Listening reports whether the file is to be read. That falls on the same instant on every node.
@@ -68,8 +68,10 @@ func (d *Doorbell) Polled(now time.Time, outcome Outcome) {
 	case outcome.Version == "" || d.deaf:
 		d.pollWithin(now, d.Interval)
 	case now.Before(d.giveUp):
-		d.pollBy(now.Add(min(d.delay, d.giveUp.Sub(now))))
-		d.delay = min(2*d.delay, d.Safety)
+		if !now.Before(d.followUp) { // a poll made for another reason lengthens no delay
+			d.followUp, d.delay = now.Add(min(d.delay, d.giveUp.Sub(now))), 2*d.delay
+		}
+		d.pollBy(d.followUp)
 	case outcome.Unsettled:
 		d.ring(now)
 	}
@@ -83,8 +85,9 @@ func (d *Doorbell) Next(now time.Time) time.Duration {
 // ring spreads the first polls over one interval, and the doubling delays keep them apart. The time
 // to give up is moved by the same offset, or all nodes would make their last poll at once.
 func (d *Doorbell) ring(now time.Time) {
-	d.pollWithin(now, d.Interval)
-	d.giveUp, d.delay = now.Add(d.spread(d.Interval).offset()+d.Safety), d.Interval
+	d.followUp = now.Add(d.spread(d.Interval).Next(now))
+	d.giveUp, d.delay = d.followUp.Add(d.Safety), d.Interval
+	d.pollBy(d.followUp)
 }
 
 func (d *Doorbell) pollWithin(now time.Time, period time.Duration) {
