@@ -6,7 +6,7 @@ LDFLAGS := -s -w -X github.com/hpc-agent/hpc-agent/internal/version.stamped=$(VE
 TOOLS := cfn-init cfn-hup cfn-signal cfn-get-metadata
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 
-.PHONY: build demo packages test test-system lint clean
+.PHONY: build demo packages test test-system bench soak lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/hpc-agent ./cmd/hpc-agent
@@ -34,6 +34,14 @@ test:
 # Needs root and the programs that .ci/run installs. RUN=Regexp picks tests.
 test-system:
 	go test -tags system -count=1 -parallel 4 -timeout 20m -run '$(RUN)' ./test/system/
+
+# Needs root and an idle machine. PEER_BIN names a folder with the Python tools, to measure beside ours.
+bench: build
+	go build -tags bench -o build/bench ./test/bench
+	test/sandbox build/bench -peer '$(PEER_BIN)' $(BENCH_FLAGS)
+
+soak:
+	go test -tags bench -count=1 -timeout 60m -v ./test/soak/
 
 lint:
 	go vet -tags system,bench ./...

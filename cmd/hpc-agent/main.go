@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 )
 
 func main() {
+	// The work is mostly waiting. More threads only spin, on cores that belong to a job.
+	const enoughForParallelDownloads = 4
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), enoughForParallelDownloads))
 	os.Exit(run(untilSignalled(), filepath.Base(os.Args[0]), os.Args[1:]))
 }
 

@@ -30,6 +30,12 @@ func (c *Cloud) PutResource(name string, resource Resource) {
 	c.locked(func() { c.resources[[2]string{stackName(cmp.Or(resource.Stack, Stack)), name}] = resource })
 }
 
+// Described is how often a resource has been described.
+func (c *Cloud) Described(name string) (count int) {
+	c.locked(func() { count = c.described[name] })
+	return count
+}
+
 // Settle makes the stacks refuse further signals.
 func (c *Cloud) Settle() { c.locked(func() { c.settled = true }) }
 
@@ -52,6 +58,7 @@ func (c *Cloud) answerCloudFormation(w http.ResponseWriter, r *http.Request) {
 	case !found:
 		refuse(w, http.StatusBadRequest, "ValidationError", fmt.Sprintf("Resource %s does not exist for stack %s", name, stack))
 	case query.Get("Action") == "DescribeStackResource":
+		c.described[name]++
 		detail, _ := json.Marshal(struct {
 			Metadata             string `json:",omitempty"`
 			Logical              string `json:"LogicalResourceId"`
@@ -93,7 +100,7 @@ func (c *Cloud) authenticate(r *http.Request) string {
 	again.Header = http.Header{"Accept": r.Header["Accept"]}
 	again.URL.Host = r.Host
 	if v4.NewSigner().SignHTTP(r.Context(), keys, again, emptyBody, "cloudformation", scope[2], signedAt) != nil ||
-		again.Header.Get("Authorization") != given {
+		strings.ReplaceAll(again.Header.Get("Authorization"), ", ", ",") != strings.ReplaceAll(given, ", ", ",") {
 		return "SignatureDoesNotMatch"
 	}
 	return ""

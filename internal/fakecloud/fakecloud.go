@@ -79,6 +79,7 @@ type Cloud struct {
 	outages    map[Service]Fault
 	requests   map[Service][]Request
 	counts     map[Service]int
+	described  map[string]int
 }
 
 // New starts a Cloud on plain HTTP. The caller closes it.
@@ -92,6 +93,7 @@ func start(serve func(http.Handler) *httptest.Server) *Cloud {
 		closed: make(chan struct{}), instanceID: InstanceID, role: Role, keys: 1,
 		resources: map[[2]string]Resource{}, files: map[string][]byte{}, faults: map[Service][]Fault{},
 		outages: map[Service]Fault{}, requests: map[Service][]Request{}, counts: map[Service]int{},
+		described: map[string]int{},
 	}
 	c.server = serve(c)
 	c.URL = c.server.URL
