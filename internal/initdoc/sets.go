@@ -133,8 +133,8 @@ func (d *document) findCycle(set *configSet, path []string) {
 		case !next.entered:
 			d.findCycle(next, path)
 		case !next.left && len(d.report.Errors) < mostSuggestions:
-			cycle := strings.Join(path[slices.Index(path, next.key):], " → ")
-			member.errorf("config sets refer to each other in a circle: %s → %s", cycle, next.key)
+			cycle := path[slices.Index(path, next.key):]
+			member.errorf("config sets refer to each other in a circle: %s → %s", joinSome(cycle, " → "), next.key)
 		}
 	}
 	set.left = true
@@ -176,15 +176,23 @@ func (d *document) expand(names []string) []Set {
 }
 
 func (d *document) setsOnOffer() string {
-	const most = 20
 	var names []string
-	for _, set := range d.setOrder[:min(most, len(d.setOrder))] {
+	for _, set := range d.setOrder {
 		names = append(names, set.key)
 	}
 	if len(names) == 0 {
 		return "the document has none"
 	}
-	return "choose with --configsets from: " + strings.Join(names, ", ")
+	return "choose with --configsets from: " + joinSome(names, ", ")
+}
+
+// joinSome keeps a message short enough to read.
+func joinSome(names []string, separator string) string {
+	const most = 20
+	if len(names) > most {
+		names = append(names[:most:most], "…")
+	}
+	return strings.Join(names, separator)
 }
 
 func (d *document) appendConfigs(configs []*Config, set *configSet, budget *int) []*Config {
