@@ -20,5 +20,6 @@ func (a *app) commands() []*cobra.Command {
 		a.fleetCommand(),
 
 		// Provision clusters.
+		a.clusterCommand(),
 	}
 }

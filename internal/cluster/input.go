@@ -1,0 +1,152 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/hpc-agent/hpc-agent/internal/cluster/template"
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/textfile"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+// Input is a cluster's name with the user's files, parsed.
+type Input struct {
+	Name, File string
+	Document   *tree.Value
+	// Arguments are parameter values. A later one outranks an earlier one.
+	Arguments []template.Argument
+	// Report holds what reading the files found.
+	Report fault.Report
+}
+
+// Load reads a cluster file, an optional parameter file, and NAME=VALUE pairs.
+func Load(name, file, parameterFile string, pairs []string) (Input, error) {
+	in := Input{Name: name, File: file}
+	var err, parameterErr error
+	if in.Document, err = in.read(file); err == nil && in.Document.Members() == nil {
+		err = fmt.Errorf("%s: holds no cluster configuration or template: it is empty, or not a map", file)
+	}
+	if parameterFile != "" {
+		var parameters *tree.Value
+		if parameters, parameterErr = in.read(parameterFile); parameterErr == nil {
+			in.addParameters(parameters, fault.Place{File: parameterFile})
+		}
+	}
+	for _, pair := range pairs {
+		in.addPair(pair, fault.Place{File: "--param"})
+	}
+	return in, fault.Input(errors.Join(err, parameterErr))
+}
+
+func (in *Input) read(file string) (*tree.Value, error) {
+	text, err := textfile.Read(file)
+	if err != nil {
+		return nil, err
+	}
+	document, err := tree.Parse(text)
+	if err != nil && bytes.HasPrefix(bytes.TrimSpace(text), []byte("[")) {
+		document, err = tree.ParseJSON(text) // which, unlike YAML, allows tabs
+	}
+	if err != nil && strings.Contains(err.Error(), "unknown anchor") {
+		// The message quotes the word, which may be a password.
+		err = errors.New("not valid YAML: a value starts with * but names no anchor; put it in quotes")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	var nodes yaml.Node
+	if yaml.Unmarshal(text, &nodes) == nil {
+		in.warnOfRepeats(file, &nodes)
+	}
+	return document, nil
+}
+
+func (in *Input) warnOfRepeats(file string, node *yaml.Node) {
+	lines := map[string]int{}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Tag != "!!merge" {
+			if first, repeated := lines[child.Value]; repeated {
+				in.Report.Warnf(fault.Place{File: file, Line: child.Line, Path: child.Value}, "replaces the same key on line %d", first)
+			}
+			lines[child.Value] = child.Line
+		}
+		in.warnOfRepeats(file, child)
+	}
+}
+
+// addParameters takes a plain map, and the forms of the AWS CLI and CodePipeline.
+func (in *Input) addParameters(document *tree.Value, at fault.Place) {
+	if inner := document.Get("Parameters"); inner.Is(tree.Map) || inner.Is(tree.List) {
+		document = inner
+	}
+	if _, scalar := document.Scalar(); scalar {
+		in.Report.Errorf(at, `must map names to values, as in {"KeyName": "mine"}`)
+	}
+	for _, field := range document.Members() {
+		in.add(field.Key, field.Value, at.Key(field.Key, field.Line))
+	}
+	for _, item := range document.Items {
+		at.Line = item.Line
+		name, value := template.Text(item.Get("ParameterKey")), item.Get("ParameterValue")
+		switch {
+		case item.Is(tree.String):
+			in.addPair(item.Text, at)
+		case name != "" && (value != nil || item.Get("UsePreviousValue") != nil):
+			in.add(name, value, at.Key(name, 0))
+		default:
+			in.Report.Errorf(at, "each item needs a ParameterKey and a ParameterValue")
+		}
+	}
+}
+
+func (in *Input) addPair(pair string, at fault.Place) {
+	if name, value, ok := strings.Cut(pair, "="); ok {
+		in.add(name, tree.NewString(value), at.Key(name, 0))
+	} else {
+		in.Report.Errorf(at, "write each parameter as NAME=VALUE")
+	}
+}
+
+func (in *Input) add(name string, value *tree.Value, at fault.Place) {
+	in.Arguments = append(in.Arguments, template.Argument{Name: name, Value: value, At: at})
+}
+
+// IsTemplate tells a template from a configuration or a map of properties.
+func (in Input) IsTemplate() bool {
+	return in.hasAny("Resources", "AWSTemplateFormatVersion", "ROSTemplateFormatVersion")
+}
+
+// Provider names the cloud that the file is for, or "" if nothing in it tells.
+func (in Input) Provider() string {
+	aliyun := func(resource tree.Field) bool {
+		return strings.HasPrefix(template.Text(resource.Value.Get("Type")), string(template.ROS))
+	}
+	switch {
+	case in.hasAny("ROSTemplateFormatVersion") || slices.ContainsFunc(in.Document.Get("Resources").Members(), aliyun):
+		return Alibaba
+	case in.IsTemplate() || in.hasAny("HeadNode", "Scheduling", "Image"):
+		return AWS
+	case in.hasAny("OsTag", "VSwitchId", "EcsOrderComputeCount", "EcsOrderComputeInstanceType", "EcsOrderLoginCount"):
+		return Alibaba
+	}
+	return ""
+}
+
+func (in Input) hasAny(keys ...string) bool {
+	return slices.ContainsFunc(in.Document.Members(), func(field tree.Field) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return strings.EqualFold(key, field.Key) })
+	})
+}
+
+// IsName reports whether name is an ASCII letter followed by letters, digits and the given others.
+func IsName(name, others string, longest int) bool {
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	return name != "" && len(name) <= longest && strings.Contains(letters, name[:1]) &&
+		strings.Trim(name, letters+"0123456789"+others) == ""
+}

@@ -1,0 +1,178 @@
+package parallelcluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
+	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
+
+	"github.com/hpc-agent/hpc-agent/internal/cluster"
+	"github.com/hpc-agent/hpc-agent/internal/cluster/template"
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+// Delete implements cluster.Provider.
+func (p *Provider) Delete(ctx context.Context, name string, keep cluster.Keep) (cluster.Change, error) {
+	w, err := p.findOurs(ctx, name)
+	switch {
+	case err != nil:
+		return cluster.Change{}, err
+	case name != w.name() && name != w.handle():
+		return cluster.Change{}, fmt.Errorf("cluster %s is part of stack %s; to delete all of that, name the stack", name, w.name())
+	case w.StackStatus == types.StackStatusDeleteInProgress:
+		return p.attach(w, types.StackStatusDeleteComplete), nil
+	case aws.ToBool(w.EnableTerminationProtection):
+		return cluster.Change{}, fmt.Errorf("stack %s has termination protection; turn that off first", w.name())
+	case len(keep.Resources) > 0 && w.StackStatus != types.StackStatusDeleteFailed:
+		return cluster.Change{}, fault.Inputf("--retain-resources is for a stack whose deletion has failed; to keep the cluster, give --retain")
+	}
+	if err := p.checkProviderUnused(ctx, w); err != nil {
+		return cluster.Change{}, err
+	}
+	change, final := cluster.Change{}, w.template
+	switch {
+	case w.StackStatus == types.StackStatusRollbackComplete:
+		change.Losses = []string{"stack " + w.name() + ", which holds nothing but the events of its failure"}
+	case keep.Cluster:
+		// The provider reads the policy from the deployed resource, so it has to be set by an update.
+		final = p.edited(w, nil, new(fault.Report), func(t *template.Template) {
+			for _, m := range members(t) {
+				t.Properties(m.id).Set("DeletionPolicy", tree.NewString("Retain"))
+			}
+		})
+		if change, err = p.change(ctx, w, final); err != nil {
+			return change, err
+		}
+		fallthrough
+	default:
+		final = p.without(w, final, keep.Resources)
+		if err := p.checkOwned(ctx, w, final); err != nil {
+			return change, err
+		}
+		change.Losses = append(losses(final, nil), "stack "+w.name())
+	}
+	change.Steps = append(change.Steps, cluster.Step{Title: "Deleting stack " + w.name(), Start: func(ctx context.Context) (cluster.Operation, error) {
+		input := &cloudformation.DeleteStackInput{StackName: w.StackId, RetainResources: keep.Resources, ClientRequestToken: new(newToken())}
+		return p.start(ctx, w, types.StackStatusDeleteComplete, nil, *input.ClientRequestToken, func() error {
+			_, err := call(ctx, p, "DeleteStack", p.client.DeleteStack, input)
+			return err
+		})
+	}})
+	return change, nil
+}
+
+// edited is a copy of a deployed template, changed by edit and given new arguments.
+func (p *Provider) edited(w *wrapper, arguments []template.Argument, report *fault.Report, edit func(*template.Template)) *template.Template {
+	t := newTemplate("", w.template.Root, w.name(), p.config.Region)
+	t.Bind(arguments, w.parameters(), report)
+	edit(t)
+	if tag(w.Stack, cluster.StackTag) == "" && !tree.Equal(t.Root, w.template.Root) && strings.Contains(template.Compact(t.Root), "?") {
+		p.env.Warnf(`CloudFormation returns characters outside ASCII as "?"; if the template of %s had any, use update with your own file`, w.name())
+	}
+	return t
+}
+
+// without is t less the resources that a delete leaves alone.
+func (p *Provider) without(w *wrapper, t *template.Template, ids []string) *template.Template {
+	root := template.Clone(t.Root)
+	for _, id := range ids {
+		root.Get("Resources").Delete(id)
+	}
+	rest := newTemplate("", root, w.name(), p.config.Region)
+	rest.Bind(nil, w.parameters(), new(fault.Report))
+	return rest
+}
+
+// checkOwned refuses to take along a cluster that the stack did not make: the provider deletes by name.
+func (p *Provider) checkOwned(ctx context.Context, w *wrapper, t *template.Template) error {
+	removed := t.Removed(nil)
+	for _, m := range members(t) {
+		if m.name == "" || m.retained() || !slices.Contains(removed, m.id) {
+			continue
+		}
+		inner, err := p.stack(ctx, m.name)
+		if err != nil {
+			return err
+		}
+		if inner == nil {
+			continue
+		}
+		owner := tag(inner, cluster.StackTag)
+		if tag(inner, customResourceTag) == "" || owner != "" && owner != w.name() || aws.ToTime(inner.CreationTime).Before(aws.ToTime(w.CreationTime)) {
+			return fmt.Errorf("cluster %s was not made by stack %s, yet deleting the stack would delete it; give --retain, or --retain-resources %s after a failed delete",
+				m.name, w.name(), m.id)
+		}
+	}
+	return nil
+}
+
+// checkProviderUnused refuses to delete a provider that other stacks need to delete their clusters.
+func (p *Provider) checkProviderUnused(ctx context.Context, w *wrapper) error {
+	token := template.Text(outputs(w.Stack)["ServiceToken"])
+	if token == "" || !slices.ContainsFunc(members(w.template), func(m member) bool { return providerOf(w.template, m.id) != "" }) {
+		return nil
+	}
+	stacks, err := p.stacks(ctx)
+	if err != nil {
+		p.env.Warnf("cannot tell whether other clusters use the provider of %s: %v", w.name(), err)
+		return nil
+	}
+	for _, stack := range stacks {
+		other := &wrapper{Stack: &stack}
+		inParameters := slices.ContainsFunc(stack.Parameters, func(p types.Parameter) bool { return aws.ToString(p.ParameterValue) == token })
+		if other.name() == w.name() || !inParameters && template.Text(outputs(&stack)["ServiceToken"]) != token {
+			continue
+		}
+		if other, err = p.open(ctx, &stack); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(members(other.template), func(m member) bool { return template.Text(m.properties.Get("ServiceToken")) == token }) {
+			return fmt.Errorf("stack %s uses the provider in stack %s, and could not be changed or deleted without it; delete %s first",
+				other.name(), w.name(), other.handle())
+		}
+	}
+	return nil
+}
+
+// Recover implements cluster.Provider.
+func (p *Provider) Recover(ctx context.Context, name string) (cluster.Change, error) {
+	w, err := p.findOurs(ctx, name)
+	if err != nil {
+		return cluster.Change{}, err
+	}
+	const goal = types.StackStatusUpdateRollbackComplete
+	switch w.StackStatus {
+	case types.StackStatusUpdateRollbackInProgress, types.StackStatusUpdateRollbackCompleteCleanupInProgress:
+		return p.attach(w, goal), nil
+	case types.StackStatusUpdateRollbackFailed:
+	default:
+		return cluster.Change{}, p.ready(w)
+	}
+	// Only what failed during the rollback may be skipped, not what failed in the update.
+	events, err := p.events(ctx, aws.ToString(w.StackId), func(e types.StackEvent) bool {
+		return ofStack(e) && e.ResourceStatus == types.ResourceStatusUpdateRollbackInProgress
+	})
+	var skip []string
+	for _, event := range events {
+		if id := aws.ToString(event.LogicalResourceId); event.ResourceStatus == types.ResourceStatusUpdateFailed && aws.ToString(event.ResourceType) == clusterType {
+			skip = append(skip, id)
+		}
+	}
+	skip = slices.Compact(slices.Sorted(slices.Values(skip)))
+	title := "Continuing the rollback of stack " + w.name()
+	if len(skip) > 0 {
+		title += ", skipping " + strings.Join(skip, ", ")
+	}
+	return cluster.Change{Steps: []cluster.Step{{Title: title, Start: func(ctx context.Context) (cluster.Operation, error) {
+		input := &cloudformation.ContinueUpdateRollbackInput{StackName: w.StackId, ResourcesToSkip: skip, ClientRequestToken: new(newToken())}
+		return p.start(ctx, w, goal, nil, *input.ClientRequestToken, func() error {
+			_, err := call(ctx, p, "ContinueUpdateRollback", p.client.ContinueUpdateRollback, input)
+			return err
+		})
+	}}}}, err
+}

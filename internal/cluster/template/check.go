@@ -1,0 +1,158 @@
+package template
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/tree"
+)
+
+// Index is the place of a list's item.
+func Index(at fault.Place, i int, item *tree.Value) fault.Place {
+	at.Path += fmt.Sprintf("[%d]", i)
+	if item != nil && item.Line > 0 {
+		at.Line = item.Line
+	}
+	return at
+}
+
+// Reference is a use of a parameter or a resource.
+type Reference struct {
+	// Attribute is "" unless one of a resource is asked for.
+	Name, Attribute string
+	At              fault.Place
+}
+
+// References lists what v, which stands at the given place, refers to.
+func (t *Template) References(v *tree.Value, at fault.Place) []Reference {
+	var found []Reference
+	Walk(v, at, func(v *tree.Value, at fault.Place) {
+		name, argument := Function(v)
+		items := Items(argument)
+		switch {
+		case name == "Ref" && argument.Is(tree.String):
+			found = append(found, Reference{argument.Text, "", at})
+		case name == "Fn::GetAtt" && len(items) >= 2 && items[0].Is(tree.String):
+			found = append(found, Reference{items[0].Text, Text(items[1]), at})
+		case name == "Fn::Sub":
+			var own *tree.Value
+			if len(items) == 2 {
+				argument, own = items[0], items[1]
+			}
+			scanSub(Text(argument), func(string) {}, func(variable string) {
+				if own.Get(variable) == nil {
+					resource, attribute, _ := t.splitAttribute(variable)
+					found = append(found, Reference{resource, attribute, at})
+				}
+			})
+		}
+	})
+	return found
+}
+
+// Check reports unknown sections, malformed resources and outputs, dangling references and cycles.
+func (t *Template) Check(sections []string, report *fault.Report) {
+	for _, section := range t.Root.Members() {
+		at := t.At(section.Key)
+		switch section.Key {
+		case "Parameters", "Mappings", "Conditions", "Resources", "Outputs":
+			if !section.Value.Is(tree.Map) && !section.Value.Is(tree.Null) {
+				report.Errorf(at, "must be a map, not %s", section.Value.Kind)
+			}
+		default:
+			if !slices.Contains(sections, section.Key) {
+				report.Errorf(at, "is not a section of a template%s", fault.Suggest(section.Key,
+					append([]string{"Parameters", "Mappings", "Conditions", "Resources", "Outputs"}, sections...)))
+			}
+		}
+	}
+	if t.Root.Get("Transform") != nil {
+		return // a macro may add or rename anything
+	}
+	needs := map[string][]string{}
+	for _, resource := range t.Root.Get("Resources").Members() {
+		if Text(resource.Value.Get("Type")) == "" {
+			report.Errorf(t.At("Resources", resource.Key, "Type"), "is required")
+		}
+		needs[resource.Key] = t.checkReferences("Resources", resource, report)
+	}
+	for _, output := range t.Root.Get("Outputs").Members() {
+		if output.Value.Get("Value") == nil {
+			report.Errorf(t.At("Outputs", output.Key, "Value"), "is required")
+		}
+		t.checkReferences("Outputs", output, report)
+	}
+	for _, condition := range t.Root.Get("Conditions").Members() {
+		t.checkReferences("Conditions", condition, report)
+	}
+	t.checkCycles(needs, report)
+}
+
+// checkReferences returns the names that a member of a section depends on.
+func (t *Template) checkReferences(section string, member tree.Field, report *fault.Report) (needs []string) {
+	references := t.References(member.Value, t.At(section, member.Key))
+	dependsOn := member.Value.Get("DependsOn")
+	for _, item := range append([]*tree.Value{dependsOn}, Items(dependsOn)...) {
+		if item.Is(tree.String) {
+			references = append(references, Reference{item.Text, "", t.At(section, member.Key, "DependsOn")})
+		}
+	}
+	known := slices.Concat(Keys(t.Root.Get("Resources")), Keys(t.Root.Get("Parameters")), Keys(t.Root.Get("Locals")))
+	for _, reference := range references {
+		name, _, _ := strings.Cut(reference.Name, "[") // one of a ROS resource's Count copies
+		if !slices.Contains(known, name) && !strings.HasPrefix(name, string(t.dialect)) {
+			report.Errorf(reference.At, "refers to %q, which is neither a parameter nor a resource%s", name, fault.Suggest(name, known))
+		}
+		needs = append(needs, name)
+	}
+	conditions := t.Root.Get("Conditions")
+	if name := Text(member.Value.Get("Condition")); name != "" && conditions.Get(name) == nil {
+		report.Errorf(t.At(section, member.Key, "Condition"), "there is no condition %q%s", name, fault.Suggest(name, Keys(conditions)))
+	}
+	return needs
+}
+
+func (t *Template) checkCycles(needs map[string][]string, report *fault.Report) {
+	done := map[string]bool{}
+	var visit func(id string, path []string)
+	visit = func(id string, path []string) {
+		if start := slices.Index(path, id); start >= 0 {
+			report.Errorf(t.At("Resources", id), "depends on itself: %s -> %s", strings.Join(path[start:], " -> "), id)
+			return
+		}
+		if done[id] {
+			return
+		}
+		done[id] = true
+		for _, next := range slices.Compact(slices.Sorted(slices.Values(needs[id]))) {
+			visit(next, append(path, id))
+		}
+	}
+	for _, id := range Keys(t.Root.Get("Resources")) {
+		visit(id, nil)
+	}
+}
+
+// Removed names the resources that go, and are not retained, when t gives way to next. With a nil
+// next it names all that deleting the stack takes along.
+func (t *Template) Removed(next *Template) []string {
+	var ids []string
+	for _, resource := range t.Root.Get("Resources").Members() {
+		existed, _ := t.Exists(resource.Key)
+		stays := false
+		if next != nil {
+			stays, _ = next.Exists(resource.Key)
+		}
+		if existed && !stays && !strings.HasPrefix(Text(resource.Value.Get("DeletionPolicy")), "Retain") {
+			ids = append(ids, resource.Key)
+		}
+	}
+	return ids
+}
+
+// Describe names a resource with its type.
+func (t *Template) Describe(id string) string {
+	return fmt.Sprintf("resource %s (%s)", id, Text(t.Root.Get("Resources", id, "Type")))
+}
