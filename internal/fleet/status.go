@@ -100,15 +100,25 @@ func (s Survey) Status(ctx context.Context) (Status, error) {
 	}
 	status := Status{Nodes: make([]NodeStatus, 0, len(reports)), Unreadable: groups(unreadable), Pruned: len(old)}
 	// Read after the reports, the document is never older than one of them.
-	if s.Document != nil {
-		if document, err := s.Document.Document(ctx); err != nil {
-			status.PublishedError = textfile.Printable(err.Error())
-		} else {
-			status.Published = document.Version()
-		}
+	if status.Published, err = s.published(ctx); ctx.Err() != nil {
+		return Status{}, context.Cause(ctx)
 	}
+	status.PublishedError = textfile.Printable(text(err))
 	status.judge(reports, s.Document != nil)
 	return status, nil
+}
+
+func (s Survey) published(ctx context.Context) (version string, _ error) {
+	if s.Document == nil {
+		return "", nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	document, err := s.Document.Document(ctx)
+	if err != nil {
+		return "", err
+	}
+	return document.Version(), nil
 }
 
 // decode takes the id from the name, so that one file is one node, whatever it claims.

@@ -89,6 +89,14 @@ func inFolder[T any](ctx context.Context, g *guard, path string, w walk, call fu
 	})
 }
 
+// sync makes the folder's names survive a power loss, where the file system has need of that and allows it.
+func (p place) sync() {
+	if opened, err := p.open(".", unix.O_RDONLY|unix.O_DIRECTORY); err == nil {
+		_ = unix.Fsync(opened.fd)
+		opened.close()
+	}
+}
+
 // replace lands a member whole. It works on the open folder, whose path others may be able to redirect.
 func (p place) replace(name string, text []byte, mode fs.FileMode) error {
 	temporary := ".hpc-agent-" + rand.Text()
@@ -101,6 +109,7 @@ func (p place) replace(name string, text []byte, mode fs.FileMode) error {
 		}
 	}
 	if err == nil {
+		p.sync()
 		return nil
 	}
 	_ = unix.Unlinkat(p.fd, temporary, 0)
