@@ -101,6 +101,7 @@ type Node struct {
 func NewNode(t testing.TB) *Node {
 	t.Helper()
 	n := &Node{T: t, Dir: t.TempDir()}
+	require.NoError(t, os.Chmod(n.Dir, 0o755)) // under a loose umask, metadata in it would be refused
 	n.Env = []string{
 		"PATH=" + Bin(t) + ":/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + n.Dir, "LANG=C.UTF-8",
 		"NODE=" + n.Dir, "HPC_AGENT_CONFIG=" + n.Path("config.yaml"),
