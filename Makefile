@@ -6,7 +6,7 @@ LDFLAGS := -s -w -X github.com/hpc-agent/hpc-agent/internal/version.stamped=$(VE
 TOOLS := cfn-init cfn-hup cfn-signal cfn-get-metadata
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0)
 
-.PHONY: build demo packages test test-system bench soak lint clean
+.PHONY: build demo packages test test-system bench bench-fleet soak lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/hpc-agent ./cmd/hpc-agent
@@ -42,6 +42,10 @@ bench: build
 
 soak:
 	go test -tags bench -count=1 -timeout 60m -v ./test/soak/
+
+# A simulation of 10,000 nodes on a virtual clock, and `fleet status` over as many real files.
+bench-fleet:
+	go test -tags bench -count=1 -timeout 30m -v -run Simulation -bench Status -benchtime 5x ./internal/fleet/
 
 lint:
 	go vet -tags system,bench ./...
