@@ -5,6 +5,7 @@ package loop
 import (
 	"cmp"
 	"context"
+	"os"
 	"time"
 
 	"go.uber.org/zap"
@@ -68,6 +69,7 @@ type loop struct {
 // Run returns when ctx ends. A worker that is running then carries on.
 func Run(ctx context.Context, options Options) {
 	l := &loop{Options: options, log: options.Node.Logs.Hup, sleeper: newSleeper(options.OwnProcess), lastAlive: time.Now()}
+	l.schedule.Node, _ = os.Hostname() // until a poll succeeds: nodes throttled at launch must not retry in step
 	l.board = newBoard(l.Node.Settings.Paths, l.Role, l.log, l.notify)
 	defer l.close()
 	l.notify("READY=1")
