@@ -151,6 +151,9 @@ func (p *Provider) Update(ctx context.Context, in cluster.Input) (cluster.Change
 	if err != nil {
 		return cluster.Change{}, err
 	}
+	if len(old.template.Resources(clusterType)) == 0 {
+		return cluster.Change{}, fmt.Errorf("stack %s holds no ParallelCluster cluster", old.name())
+	}
 	if !in.IsTemplate() && !rendered(old.template) {
 		return cluster.Change{}, fmt.Errorf("stack %s was not made from a cluster configuration; update it with its template", old.name())
 	}
