@@ -9,6 +9,12 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/tree"
 )
 
+// The types of the tasks that AddNodes and DeleteNodes start.
+const (
+	addTask     = "AddComputes"
+	releaseTask = "DeleteComputes"
+)
+
 type (
 	clusterInfo struct {
 		Name, Status, EcsChargeType                string

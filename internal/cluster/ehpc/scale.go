@@ -48,7 +48,7 @@ func (p *Provider) Scale(ctx context.Context, name string, size cluster.Size) (c
 	}
 	waiting := cluster.Change{Then: r.plan}
 	for _, t := range tasks {
-		if t.Status == "Processing" && (t.TaskType == "AddNodes" || t.TaskType == "DeleteNodes") {
+		if t.Status == "Processing" && (t.TaskType == addTask || t.TaskType == releaseTask) {
 			waiting.Steps = append(waiting.Steps, cluster.Step{
 				Title: "Re-attaching to " + t.TaskType + " task " + t.TaskID,
 				Start: func(context.Context) (cluster.Operation, error) { return p.watchTask(r.id, t.TaskID), nil },
@@ -180,7 +180,7 @@ func (r resize) release(batch []node, expected int) cluster.Step {
 // releaseUnderWay finds out what came of a DeleteNodes whose reply was lost. It returns its task, if that still runs.
 func (r resize) releaseUnderWay(ctx context.Context, chosen func(node) bool, failure error) (string, error) {
 	tasks, _ := r.tasks(ctx, query{"ClusterId": r.id})
-	if i := slices.IndexFunc(tasks, func(t task) bool { return t.TaskType == "DeleteNodes" && t.Status == "Processing" }); i >= 0 {
+	if i := slices.IndexFunc(tasks, func(t task) bool { return t.TaskType == releaseTask && t.Status == "Processing" }); i >= 0 {
 		return tasks[i].TaskID, nil
 	}
 	if nodes, err := r.computeNodes(ctx, r.id); err != nil || slices.ContainsFunc(nodes, chosen) {
@@ -192,6 +192,7 @@ func (r resize) releaseUnderWay(ctx context.Context, chosen func(node) bool, fai
 // recount waits for a task, if there is one, and then checks the number of nodes.
 func (r resize) recount(taskID string, expected int) cluster.Operation {
 	watch := r.watchTask(r.id, taskID)
+	looksLeft := 6 // the list may lag behind the task
 	return func(ctx context.Context) (progress cluster.Progress, err error) {
 		if taskID != "" {
 			if progress, err = watch(ctx); err != nil || !progress.Done || progress.Failure != nil {
@@ -199,8 +200,9 @@ func (r resize) recount(taskID string, expected int) cluster.Operation {
 			}
 		}
 		nodes, err := r.computeNodes(ctx, r.id)
-		progress.Done, progress.Status = true, fmt.Sprintf("%s has %d compute nodes", r.id, len(nodes))
-		if len(nodes) != expected {
+		looksLeft--
+		progress.Done, progress.Status = len(nodes) == expected || looksLeft == 0, fmt.Sprintf("%s has %d compute nodes", r.id, len(nodes))
+		if progress.Done && len(nodes) != expected {
 			progress.Failure = fmt.Errorf("%s where %d were expected; run the same command to try again", progress.Status, expected)
 		}
 		return progress, err

@@ -74,7 +74,7 @@ func (s *Server) ehpc(action string, q url.Values) any {
 		if count < 1 || count > 99 {
 			return refuse(http.StatusBadRequest, "InvalidParams", "Count")
 		}
-		return st.startTask(action, func(failed bool) {
+		return st.startTask("AddComputes", func(failed bool) {
 			if failed {
 				count /= 2
 			}
@@ -85,7 +85,7 @@ func (s *Server) ehpc(action string, q url.Values) any {
 		if len(ids) == 0 || len(ids) > 100 {
 			return refuse(http.StatusBadRequest, "InvalidParams", "Instance")
 		}
-		return st.startTask(action, func(failed bool) {
+		return st.startTask("DeleteComputes", func(failed bool) {
 			st.nodes = slices.DeleteFunc(st.nodes, func(n node) bool { return !failed && slices.Contains(ids, n.id) })
 		})
 	}
