@@ -129,8 +129,8 @@ func TestAWSFailuresHaveARootCauseAndAWayOut(t *testing.T) {
 	u.do(0, "recover demo", "skipping PclusterCluster", "UPDATE_ROLLBACK_COMPLETE")
 	u.do(0, "scale demo --queue main --max 20")
 
-	cloud.Set(stacks.Faults{Cluster: "subnet in use"})
-	u.do(1, "delete demo --yes", "Root cause: demo/HeadNodeWaitCondition: subnet in use", "--retain-resources")
+	cloud.Set(stacks.Faults{Cluster: "in use", Nested: true})
+	u.do(1, "delete demo --yes", "Root cause: demo-Queues/LaunchTemplate: in use", "Which led to: demo/Queues", "--retain-resources")
 	u.do(0, "delete demo --yes --retain-resources PclusterCluster")
 	assert.NotNil(t, cloud.Stack("demo"))
 }
@@ -157,7 +157,8 @@ func TestAWSReattaches(t *testing.T) {
 		assert.Len(t, cloud.Requests(step[0]), 1)
 	}
 	cloud.Set(stacks.Faults{Hold: true})
-	u.do(0, createDemo+" --no-wait", "Started.")
+	u.do(0, createDemo+" --no-wait --no-rollback", "Started.")
+	assert.Equal(t, "true", cloud.Requests("CreateStack")[1].Get("DisableRollback"))
 	u.do(124, createDemo+" --timeout 50ms", "timed out")
 }
 
@@ -192,6 +193,8 @@ func TestAWSTemplateParameters(t *testing.T) {
 	assert.Equal(t, map[string]string{"Name": "inner", "Nodes": "30", "Subnet": "subnet-0a", "Secret": "Sw0rdfish"}, cloud.Stack("site").Parameters)
 	u.do(0, "update site -f template.yaml --param Secret=Sw0rdfish2", "UPDATE_COMPLETE")
 	u.do(2, "update site -f template.yaml --param Nodes=5", "unless the compute fleet is stopped", "25 dynamic nodes")
+	u.edit("template.yaml", "Default: 10", "Default: 50")
+	u.do(0, "update site -f template.yaml --dry-run", "Parameters.Nodes.Default: has changed, but the deployed value stays")
 	u.edit("template.yaml", "3.14.0", "3.15.1")
 	u.do(2, "update site -f template.yaml", "template.yaml:12", "(3.14.0)")
 }

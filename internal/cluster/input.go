@@ -58,13 +58,40 @@ func (in *Input) read(file string) (*tree.Value, error) {
 		err = errors.New("not valid YAML: a value starts with * but names no anchor; put it in quotes")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
+		return nil, fmt.Errorf("%s: %w%s", file, err, likelyCause(text))
+	}
+	if cause := likelyCause(text); strings.Contains(cause, noBreak) {
+		in.Report.Warnf(fault.Place{File: file}, "may not mean what it seems to%s", cause)
 	}
 	var nodes yaml.Node
 	if yaml.Unmarshal(text, &nodes) == nil {
 		in.warnOfRepeats(file, &nodes)
 	}
 	return document, nil
+}
+
+const noBreak = "has a no-break space in place of a plain one"
+
+// likelyCause names the first sign of pasted text, which the parsers report obscurely or misread.
+func likelyCause(text []byte) string {
+	isJSON := bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) || bytes.HasPrefix(bytes.TrimSpace(text), []byte("["))
+	for i, line := range strings.Split(string(text), "\n") {
+		var cause string
+		switch content := strings.TrimLeft(line, " \t"); {
+		case strings.HasPrefix(content, "```"):
+			cause = "is a Markdown fence"
+		case strings.HasPrefix(content, "//"):
+			cause = "is a // comment, which neither JSON nor YAML has"
+		case strings.HasPrefix(content, "\u00a0") || strings.Contains(content, ":\u00a0"):
+			cause = noBreak
+		case !isJSON && strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			cause = "is indented with a tab"
+		default:
+			continue
+		}
+		return fmt.Sprintf(" (line %d %s)", i+1, cause)
+	}
+	return ""
 }
 
 func (in *Input) warnOfRepeats(file string, node *yaml.Node) {

@@ -175,3 +175,18 @@ func TestPasswordsAreNeverRendered(t *testing.T) {
 	u.edit("ehpc.yaml", password, "!Sw0rdfish")
 	u.do(2, "render demo -f ehpc.yaml", "put text in quotes")
 }
+
+func TestPastedTextIsNamed(t *testing.T) {
+	u := newUser(t)
+	configuration := u.Read("slurm.yaml")
+	for text, cause := range map[string]string{
+		"```yaml\n" + configuration + "```\n":                               "line 1 is a Markdown fence",
+		strings.Replace(configuration, "  Os:", "\tOs:", 1):                 "line 2 is indented with a tab",
+		strings.Replace(configuration, "Os: ", "Os:\u00a0", 1):              "line 2 has a no-break space",
+		"// mine\n{\n\"Image\": {}\n}":                                      "line 1 is a // comment",
+		strings.Replace(u.Read("template.yaml"), "2010-09-09", "9/9/10", 1): "must be 2010-09-09",
+	} {
+		u.Write("pasted", text)
+		u.do(2, "validate demo -f pasted", cause)
+	}
+}

@@ -90,6 +90,7 @@ func (p *Provider) Update(ctx context.Context, in cluster.Input) (cluster.Change
 	}
 	next, report := p.prepare(in, old.parameters(), true)
 	if len(report.Errors) == 0 {
+		next.WarnOfIdleDefaults(old.template, &report)
 		checkFixed(old, next, in.File, &report)
 	}
 	if err := p.env.Accept(report); err != nil {
@@ -220,9 +221,9 @@ func losses(d *deployment, keep cluster.Keep) []string {
 			lost = append(lost, d.template.Describe(id))
 		default:
 			lost = append(lost, fmt.Sprintf("cluster %s: its nodes, their disks and their jobs", cmp.Or(template.Text(properties.Get("Name")), id)),
-				"perhaps the nodes added by scaling; whether ROS releases them is not documented, so check ECS afterwards")
+				"perhaps the nodes added by scaling; ROS may or may not release them, so check ECS afterwards")
 			if properties.Get("VolumeId") == nil {
-				lost = append(lost, "perhaps the NAS file system that E-HPC made for it, with its data; that is not documented either")
+				lost = append(lost, "perhaps the NAS file system that E-HPC made for it, with its data")
 			}
 			if slices.Contains(prepaidSpellings(), template.Text(properties.Get("EcsChargeType"))) {
 				lost = append(lost, "the use of its prepaid nodes in a cluster; they are not released before they expire")

@@ -10,7 +10,10 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/tree"
 )
 
-const longestStackName = 128
+const (
+	longestStackName = 128
+	formatVersion    = "2010-09-09"
+)
 
 func (p *Provider) checkTemplate(t *template.Template, in cluster.Input, region string, old *wrapper, why purpose, report *fault.Report) {
 	if p.options.Given() {
@@ -20,6 +23,9 @@ func (p *Provider) checkTemplate(t *template.Template, in cluster.Input, region 
 		report.Errorf(fault.Place{}, "%q is not a stack name: use a letter, then up to 127 letters, digits and hyphens", in.Name)
 	}
 	t.Check([]string{"AWSTemplateFormatVersion", "Description", "Metadata", "Rules", "Transform", "Hooks", "Globals"}, report)
+	if version := t.Root.Get("AWSTemplateFormatVersion"); version != nil && template.Text(version) != formatVersion {
+		report.Errorf(t.At("AWSTemplateFormatVersion"), "must be %s", formatVersion)
+	}
 	checkNulls(t.Root, t.At(), report)
 	var deployed map[string]string
 	if old != nil {
@@ -53,7 +59,7 @@ func (p *Provider) checkTemplate(t *template.Template, in cluster.Input, region 
 		case template.IsFunction(m.properties.Get("ClusterName")):
 			why.gap(report)(at, "cannot be resolved, so an existing cluster of that name could be destroyed; use text, or a Ref or Sub of parameters that have values")
 		case m.name == in.Name:
-			why.gap(report)(at, "%q is also the stack's name, but the cluster becomes a stack of its own; change one of them", m.name)
+			report.Errorf(at, "%q is also the stack's name, but the cluster becomes a stack of its own; change one of them", m.name)
 		case slices.Contains(names, m.name):
 			report.Errorf(at, "%q names another cluster of this template too", m.name)
 		default:

@@ -51,7 +51,7 @@ func (p *Provider) Delete(ctx context.Context, name string, keep cluster.Keep) (
 		fallthrough
 	default:
 		final = p.without(w, final, keep.Resources)
-		if err := p.checkOwned(ctx, w, final); err != nil {
+		if err := p.checkOwned(ctx, w, final, nil); err != nil {
 			return change, err
 		}
 		change.Losses = append(losses(final, nil), "stack "+w.name())
@@ -88,9 +88,10 @@ func (p *Provider) without(w *wrapper, t *template.Template, ids []string) *temp
 	return rest
 }
 
-// checkOwned refuses to take along a cluster that the stack did not make: the provider deletes by name.
-func (p *Provider) checkOwned(ctx context.Context, w *wrapper, t *template.Template) error {
-	removed := t.Removed(nil)
+// checkOwned refuses to remove a cluster that the stack did not make: the provider deletes by name.
+// A nil next removes them all.
+func (p *Provider) checkOwned(ctx context.Context, w *wrapper, t, next *template.Template) error {
+	removed := t.Removed(next)
 	for _, m := range members(t) {
 		if m.name == "" || m.retained() || !slices.Contains(removed, m.id) {
 			continue
@@ -104,7 +105,8 @@ func (p *Provider) checkOwned(ctx context.Context, w *wrapper, t *template.Templ
 		}
 		owner := tag(inner, cluster.StackTag)
 		if tag(inner, customResourceTag) == "" || owner != "" && owner != w.name() || aws.ToTime(inner.CreationTime).Before(aws.ToTime(w.CreationTime)) {
-			return fmt.Errorf("cluster %s was not made by stack %s, yet deleting the stack would delete it; give --retain, or --retain-resources %s after a failed delete",
+			return fmt.Errorf("cluster %s was not made by stack %s, yet would be deleted with its resource %s; set that resource's DeletionPolicy property "+
+				"to Retain first, as delete --retain does, or after a failed delete give --retain-resources %[3]s",
 				m.name, w.name(), m.id)
 		}
 	}

@@ -114,11 +114,21 @@ func (p *Provider) create(ctx context.Context, name string, t *template.Template
 	}
 	// After a lost reply, the stack that is in the way is this one.
 	if stack, _ := p.stack(ctx, name); stack != nil {
-		if watch.id = aws.ToString(stack.StackId); watch.accepted(ctx, *input.ClientRequestToken, err) {
+		if watch.id = aws.ToString(stack.StackId); watch.accepted(ctx, *input.ClientRequestToken, err) || p.holds(ctx, watch.id, t) {
 			return watch.look, nil
 		}
 	}
 	return nil, err
+}
+
+// holds reports whether a stack is on its way to t, or there.
+func (p *Provider) holds(ctx context.Context, id string, t *template.Template) bool {
+	stack, _ := p.stack(ctx, id)
+	if stack == nil {
+		return false
+	}
+	w, err := p.open(ctx, stack)
+	return err == nil && diff(w.template, t) == ""
 }
 
 // parameters are the given values. The others keep what is deployed, or take their default.
@@ -159,6 +169,7 @@ func (p *Provider) Update(ctx context.Context, in cluster.Input) (cluster.Change
 	}
 	next, report := p.prepare(in, p.config.Region, old, deploying)
 	checkFixed(old.template, next, &report)
+	next.WarnOfIdleDefaults(old.template, &report)
 	if err := p.env.Accept(report); err != nil {
 		return cluster.Change{}, err
 	}
@@ -224,6 +235,9 @@ func (p *Provider) change(ctx context.Context, old *wrapper, next *template.Temp
 	if err := p.guard(ctx, next, old); err != nil {
 		return change, err
 	}
+	if err := p.checkOwned(ctx, old, old.template, next); err != nil {
+		return change, err
+	}
 	change.Losses = losses(old.template, next)
 	// Sending a template back would spoil characters outside ASCII, which GetTemplate turns into "?".
 	// With a transform, only a template that is sent is expanded again.
@@ -274,6 +288,9 @@ func (p *Provider) update(ctx context.Context, old *wrapper, next *template.Temp
 	}
 	operation, err := p.start(ctx, old, types.StackStatusUpdateComplete, clusterNames(next), *input.ClientRequestToken, func() error {
 		_, err := call(ctx, p, "UpdateStack", p.client.UpdateStack, input)
+		if errorCode(err) == "ValidationError" && diff(old.template, next) != "" && p.holds(ctx, *old.StackId, next) {
+			return nil // a retry met the update that the first attempt began
+		}
 		return err
 	})
 	if refusedWith(err, "No updates are to be performed") {

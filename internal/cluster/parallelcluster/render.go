@@ -134,7 +134,7 @@ func (p *Provider) wrap(in cluster.Input, region string, old *wrapper, report *f
 	output("HeadNodeInstanceId", template.GetAtt(clusterID, "headNode.instanceId"))
 	output("HeadNodePrivateIp", template.GetAtt(clusterID, "headNode.privateIpAddress"))
 	output("ValidationMessages", template.GetAtt(clusterID, "validationMessages"))
-	return tree.NewMap().Set("AWSTemplateFormatVersion", tree.NewString("2010-09-09")).
+	return tree.NewMap().Set("AWSTemplateFormatVersion", tree.NewString(formatVersion)).
 		Set("Description", tree.NewString("ParallelCluster cluster "+in.Name+", managed by hpc-agent")).
 		Set("Resources", resources).Set("Outputs", outputs)
 }

@@ -80,6 +80,17 @@ func (t *Template) Bind(arguments []Argument, deployed map[string]string, report
 	return missing
 }
 
+// WarnOfIdleDefaults reports the defaults that differ from old's but do not apply, as the deployed value is kept.
+func (t *Template) WarnOfIdleDefaults(old *Template, report *fault.Report) {
+	for _, field := range t.Root.Get("Parameters").Members() {
+		before, fallback := old.Root.Get("Parameters", field.Key), field.Value.Get("Default")
+		if _, given := t.Given[field.Key]; !given && before != nil && fallback != nil &&
+			!tree.Equal(before.Get("Default"), fallback) && Text(fallback) != t.texts[field.Key] {
+			report.Warnf(t.At("Parameters", field.Key, "Default"), "has changed, but the deployed value stays; to change that, give --param %s=VALUE", field.Key)
+		}
+	}
+}
+
 // Forget takes a parameter's value back, so that the deployed one stays.
 func (t *Template) Forget(name string) {
 	delete(t.Given, name)

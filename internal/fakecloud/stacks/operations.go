@@ -67,6 +67,11 @@ func (s *Server) failCluster(stack *Stack, m member, verb string) bool {
 		return false
 	}
 	s.faults.Cluster = ""
+	if s.faults.Nested {
+		nested := s.add(m.name+"-Queues", "", nil)
+		s.record(nested, event{Logical: "LaunchTemplate", Type: "AWS::EC2::LaunchTemplate", Status: verb + "_FAILED", Reason: reason})
+		s.record(inner, event{Logical: "Queues", Physical: nested.ID, Type: "AWS::CloudFormation::Stack", Status: verb + "_FAILED", Reason: "Embedded stack failed"})
+	}
 	s.record(inner, event{Logical: "HeadNodeWaitCondition", Type: "AWS::CloudFormation::WaitCondition", Status: verb + "_FAILED", Reason: reason})
 	s.record(inner, event{Logical: "Dashboard", Type: "AWS::CloudWatch::Dashboard", Status: verb + "_FAILED", Reason: "Resource creation cancelled"})
 	s.report(stack, m, verb+"_FAILED", m.name+": HeadNodeBootstrapFailure (LogGroup: /aws/lambda/pcluster-cfn-1)")

@@ -32,6 +32,8 @@ type Faults struct {
 	Hold bool
 	// Cluster is the reason for which the next operation on a cluster fails.
 	Cluster string
+	// Nested moves that failure into a stack inside the cluster's.
+	Nested bool
 }
 
 // Server is the fake.
