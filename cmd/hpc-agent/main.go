@@ -7,19 +7,16 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"syscall"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfncli"
 	"github.com/hpc-agent/hpc-agent/internal/cli"
 	"github.com/hpc-agent/hpc-agent/internal/loop"
+	_ "github.com/hpc-agent/hpc-agent/internal/threads" // before any other package starts up
 )
 
 func main() {
-	// The work is mostly waiting. More threads only spin, on cores that belong to a job.
-	const enoughForParallelDownloads = 4
-	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), enoughForParallelDownloads))
 	os.Exit(run(untilSignalled(), filepath.Base(os.Args[0]), os.Args[1:]))
 }
 
