@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 
 	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/retry"
 	"github.com/hpc-agent/hpc-agent/internal/textfile"
 )
 
@@ -142,7 +143,7 @@ func (s *discoveringSigner) Sign(ctx context.Context, request *http.Request) err
 	if s.chosen == nil {
 		config, err := s.network.Config(ctx, s.imds)
 		if err != nil {
-			return err
+			return retry.Final(fault.Input(err))
 		}
 		_, err = config.Credentials.Retrieve(ctx)
 		switch {

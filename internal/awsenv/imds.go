@@ -176,7 +176,7 @@ func (m *IMDS) dynamic(ctx context.Context, path string) ([]byte, error) {
 
 func (m *IMDS) read(ctx context.Context, path string, open func(context.Context) (io.ReadCloser, error)) ([]byte, error) {
 	if strings.EqualFold(os.Getenv("AWS_EC2_METADATA_DISABLED"), "true") {
-		return nil, errors.New("instance metadata is switched off by AWS_EC2_METADATA_DISABLED")
+		return nil, retry.Final(errors.New("instance metadata is switched off by AWS_EC2_METADATA_DISABLED"))
 	}
 	var content []byte
 	err := m.policy.Do(ctx, "instance metadata", func(ctx context.Context) error {

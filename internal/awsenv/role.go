@@ -5,11 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/hpc-agent/hpc-agent/internal/retry"
 )
 
 const (
@@ -67,13 +70,23 @@ func (m *IMDS) roleKeys(ctx context.Context, role string) (aws.Credentials, erro
 			return aws.Credentials{}, err
 		}
 		if len(roles) == 0 {
-			return aws.Credentials{}, fmt.Errorf("instance role %w: attach an instance profile", ErrNotFound)
+			return aws.Credentials{}, retry.Final(fmt.Errorf("instance role %w: attach an instance profile", ErrNotFound))
 		}
 		role = roles[0]
 	}
+	// A new instance, or one with a new profile, may be running before its keys are there.
+	var keys aws.Credentials
+	err := m.policy.Do(ctx, "the keys of role "+role, func(ctx context.Context) (err error) {
+		keys, err = m.Briefly().readRoleKeys(ctx, role)
+		return err
+	})
+	return keys, err
+}
+
+func (m *IMDS) readRoleKeys(ctx context.Context, role string) (aws.Credentials, error) {
 	text, err := m.metadata(ctx, "iam/security-credentials/"+role)
 	if errors.Is(err, ErrNotFound) {
-		return aws.Credentials{}, m.wrongRole(ctx, role)
+		return aws.Credentials{}, m.missingRole(ctx, role)
 	} else if err != nil {
 		return aws.Credentials{}, err
 	}
@@ -91,13 +104,13 @@ func (m *IMDS) roleKeys(ctx context.Context, role string) (aws.Credentials, erro
 	}, nil
 }
 
-func (m *IMDS) wrongRole(ctx context.Context, role string) error {
-	roles, err := m.Briefly().Roles(ctx)
+func (m *IMDS) missingRole(ctx context.Context, role string) error {
+	roles, err := m.Roles(ctx)
 	switch {
-	case err != nil:
-		return fmt.Errorf("role %q %w on this instance", role, ErrNotFound)
+	case err != nil || slices.Contains(roles, role):
+		return fmt.Errorf("the keys of role %q were %w", role, ErrNotFound)
 	case len(roles) == 0:
 		return fmt.Errorf("role %q %w: this instance has no role; attach its instance profile", role, ErrNotFound)
 	}
-	return fmt.Errorf("role %q %w: this instance has role %q; name that one", role, ErrNotFound, strings.Join(roles, ", "))
+	return retry.Final(fmt.Errorf("role %q %w: this instance has role %q; name that one", role, ErrNotFound, strings.Join(roles, ", ")))
 }

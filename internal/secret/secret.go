@@ -135,7 +135,7 @@ var shapes = sync.OnceValue(func() []shape {
 		{"?", lazy(`(?i)\b((?:https?|s3)://[^\s?'"]+)\?[^\s'"]*[^\s'":,;)]`), "$1?" + Masked},
 		{"@", lazy(`(://[^\s/:@'"]*:)[^\s/'"]+@`), "${1}" + Masked + "@"},
 		{"-proxy", lazy(`(-proxy[= ]+['"]?[^\s/:@'"]+:)[^\s/'"]+@`), "${1}" + Masked + "@"},
-		{"--secret", lazy(`(--secret[a-z-]*[= ]+)("[^"]*"|'[^']*'|\S+)`), "${1}" + Masked},
+		{"--sec", lazy(`(--sec(?:r|re|ret[a-z-]*)?[= ]+)("[^"]*"|'[^']*'|\S+)`), "${1}" + Masked},
 		{"AWSSecretKey", lazy(`(AWSSecretKey *= *)\S+`), "${1}" + Masked},
 		{"AWS_SE", lazy(`(AWS_(?:SECRET_ACCESS_KEY|SESSION_TOKEN)=)("[^"]*"|'[^']*'|\S+)`), "${1}" + Masked},
 		// A wait condition's presigned URL, in the base64 form that cfn-signal accepts.
