@@ -66,6 +66,10 @@ func ReadStatus(ctx context.Context, configFile string) (Status, error) {
 	r.Status = Status{State: record.NotRun, Steps: []Step{}, Hooks: []Hook{}}
 	r.readRuns(ctx)
 	r.readPass(ctx, r.readLoops(ctx))
+	// There a boot is several runs of cfn-init and of Chef, and only cloud-init knows when they are over.
+	if r.State == record.OK && settings.Paths.IsParallelCluster() && r.node.CloudInitRunning() {
+		r.State, r.CurrentStep = record.Running, "cloud-init"
+	}
 	if err != nil {
 		r.raise(record.Degraded, r.node.Masker.Mask(err.Error()))
 	}
@@ -129,6 +133,7 @@ func (r *statusReader) readRuns(ctx context.Context) {
 	shown := boot
 	if booted {
 		r.raise(boot.State, boot.Error)
+		r.readStages(boot)
 	}
 	// A cfn-init from before the bootstrap's end is either outdated or a part of it.
 	if inited && (!booted || boot.State != record.Running && init.Started.After(cmp.Or(boot.Ended, boot.Started))) {
@@ -143,6 +148,19 @@ func (r *statusReader) readRuns(ctx context.Context) {
 		}
 	}
 	r.Steps, r.CurrentStep = steps(shown), shown.Current
+}
+
+// readStages finds the failures that a bootstrap's own state does not show.
+func (r *statusReader) readStages(boot record.Run) {
+	if boot.Stages.Init == record.Failed {
+		r.raise(record.Failed, boot.Stages.InitError) // a later run that skipped init has mended nothing
+	}
+	if len(boot.Steps) > 0 && boot.Steps[len(boot.Steps)-1].Error != "" {
+		loaded, report := r.node.HookConfig(r.node.Settings.Paths.Cfn, hooks.Needs{})
+		if err := report.Err(); err != nil && !loaded.NoHookFiles {
+			r.raise(record.Degraded, r.node.Masker.Mask(err.Error()))
+		}
+	}
 }
 
 func steps(run record.Run) []Step {

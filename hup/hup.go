@@ -71,7 +71,7 @@ func Pass(ctx context.Context, options Options) ([]Result, error) {
 func open(options Options) (*node.Node, hooks.Config, fault.Report) {
 	settings, _, err := config.Load(config.Options{File: options.ConfigFile, AtBoot: true, FileOnly: true})
 	n := node.New(settings, node.Logging{Console: options.Log, Hup: true})
-	loaded, report := n.HookConfig(cmp.Or(options.Dir, settings.Paths.Cfn), false)
+	loaded, report := n.HookConfig(cmp.Or(options.Dir, settings.Paths.Cfn), hooks.Needs{})
 	if err != nil {
 		report.Errorf(fault.Place{}, "%v", err)
 	}

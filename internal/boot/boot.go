@@ -12,6 +12,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/fault"
+	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/recipe"
 	"github.com/hpc-agent/hpc-agent/internal/record"
@@ -29,6 +30,8 @@ type Job struct {
 	Resident bool
 	// Service installs only if the config file asks for it.
 	Service bool
+	// GiveUp fails the init stage without trying, after its worker has died again and again.
+	GiveUp bool
 }
 
 // Lock is held while a bootstrap runs.
@@ -58,9 +61,14 @@ func earlier(ctx context.Context, n *node.Node) record.Run {
 	return run
 }
 
-// Pending reports whether Run has a stage to do.
-func (j Job) Pending(ctx context.Context, n *node.Node) bool {
-	return j.left(n, earlier(ctx, n).Stages) != stages{}
+// Pending reports whether Run has a stage to do. It is undecided while the answer depends on whose
+// the record is, and instance metadata does not say.
+func (j Job) Pending(ctx context.Context, n *node.Node) (pending, decided bool) {
+	last := earlier(ctx, n)
+	left := j.left(n, last.Stages)
+	unknown := last.Node.Kind == node.InstanceID && left != j.left(n, record.Stages{}) &&
+		n.OnEC2(n.OwnTarget()) && n.ID(ctx, true) == state.NodeID{}
+	return left != stages{}, !unknown
 }
 
 // Run does the stages, and returns their record and the first failure.
@@ -79,7 +87,7 @@ func (j Job) Run(parent context.Context, n *node.Node) (record.Run, error) {
 		return last, nil
 	}
 	b := bootstrap{Job: j, node: n, done: last.Stages}
-	begun := record.Run{Node: n.ID(ctx, n.OnEC2(n.OwnTarget())), Stages: last.Stages}
+	begun := record.Run{Node: cmp.Or(n.ID(ctx, n.OnEC2(n.OwnTarget())), last.Node), Stages: last.Stages}
 	if j.Resident && !left.init {
 		begun.Steps = slices.DeleteFunc(last.Steps, func(s record.Step) bool { return s.Name == stageInstall || s.Name == stageSignal })
 	}
@@ -104,6 +112,8 @@ func (j Job) Run(parent context.Context, n *node.Node) (record.Run, error) {
 // abandon signals the failure of a bootstrap that cannot even begin, so that the stack does not wait.
 func (j Job) abandon(ctx context.Context, n *node.Node, cause error) error {
 	if n.Settings.Init.Signal != "" && !j.Resident && !slices.Contains(j.Skip, stageSignal) {
+		ctx, cancel := afterTimeout(ctx)
+		defer cancel()
 		if err := send(ctx, n, cause); err != nil {
 			n.Logs.Init.Errorf("Could not signal the failure: %v", err)
 		}
@@ -129,8 +139,13 @@ func (b *bootstrap) stages(ctx context.Context, left stages) (outcome string, fa
 		initErr = errors.New(b.done.InitError)
 	}
 	failure = cmp.Or(initErr, installErr)
+	// A service applies metadata natively, so an install that nobody asked for must not roll the stack back.
+	signalled := failure
+	if b.Resident && !b.node.Settings.Install.Configured {
+		signalled = initErr
+	}
 	if left.signal && !b.cutOff(ctx) {
-		signalErr = b.signal(ctx, failure)
+		signalErr = b.signal(ctx, signalled)
 	}
 	switch {
 	case initErr != nil || signalErr != nil || installErr != nil && !b.Resident:
@@ -162,6 +177,9 @@ func (b *bootstrap) init(ctx context.Context) error {
 	defer n.HoldLoop(ctx)()
 	var fetched node.Fetched
 	err := b.recorder.Step("metadata", func() (err error) {
+		if b.GiveUp {
+			return errors.New("the process that applies the metadata was killed each time; look for an out-of-memory kill")
+		}
 		fetched, err = b.fetch(ctx)
 		return err
 	})
@@ -179,25 +197,33 @@ func (b *bootstrap) init(ctx context.Context) error {
 	if err != nil {
 		b.done = record.Stages{Init: record.Failed, InitError: n.Masker.Mask(fault.Interrupted(ctx, err).Error())}
 	}
-	n.Bookkeeping(b.recorder.Update(func(run *record.Run) { run.Stages = b.done }))
+	id := n.ID(context.WithoutCancel(ctx), n.OnEC2(n.OwnTarget())) // it may have been unknown at the start
+	n.Bookkeeping(b.recorder.Update(func(run *record.Run) { run.Node, run.Stages = cmp.Or(id, run.Node), b.done }))
 	return err
 }
 
 func (b *bootstrap) signal(ctx context.Context, failure error) error {
-	if err := b.recorder.Step(stageSignal, func() error { return send(ctx, b.node, failure) }); err != nil {
+	ctx, cancel := afterTimeout(ctx)
+	defer cancel()
+	err := b.recorder.Step(stageSignal, func() error {
+		return b.persist(ctx, "the signal to be taken", func() error { return send(ctx, b.node, failure) })
+	})
+	if err != nil {
 		return fmt.Errorf("signal: %w", err)
 	}
 	b.node.Bookkeeping(b.recorder.Update(func(run *record.Run) { run.Stages.Signalled = true }))
 	return nil
 }
 
+func afterTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), SignalTime)
+}
+
 func send(ctx context.Context, n *node.Node, failure error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), SignalTime)
-	defer cancel()
 	handle, isHandle := handleOf(n.Settings.Init.Signal)
 	signal := cfnapi.Signal{Success: failure == nil, ID: n.Settings.NodeID}
-	if signal.ID == "" {
-		signal.ID = n.SignalID(ctx, !isHandle || n.Settings.Metadata == "")
+	if signal.ID == "" && isHandle {
+		signal.ID = n.SignalID(ctx, n.Settings.Metadata == "")
 	}
 	if failure != nil {
 		signal.Reason = n.Masker.Mask(failure.Error())
@@ -216,7 +242,7 @@ func send(ctx context.Context, n *node.Node, failure error) error {
 
 func (b *bootstrap) hooks(ctx context.Context) error {
 	n := b.node
-	config, report := n.HookConfig(n.Settings.Paths.Cfn, false)
+	config, report := n.HookConfig(n.Settings.Paths.Cfn, hooks.Needs{})
 	if config.NoHookFiles {
 		return nil
 	}

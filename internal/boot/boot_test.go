@@ -233,3 +233,71 @@ func TestStatusWaitsAndNoticesARunThatDied(t *testing.T) {
 	assert.Equal(t, 1, waiting.Exit())
 	assert.Contains(t, waiting.Output(), "died before it finished, in step config/commands/01_setup")
 }
+
+func TestServiceOutlastsANetworkThatComesLate(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.PublishInit("1", command("echo ran >> $NODE/ran"))
+	for i, instance := range []string{"i-first", "i-clone"} {
+		n.Cloud.SetInstance(instance)
+		n.Cloud.Outage(fakecloud.IMDS, fakecloud.ServerError)
+		loop := n.Start(line("run", "--service", "--signal", "Node")...)
+		n.Eventually("the wait", func() bool { return strings.Contains(loop.Output(), "Waiting for") })
+		n.Cloud.Outage(fakecloud.IMDS, 0)
+		n.Eventually("the signal", func() bool { return len(signals(n)) == i+1 })
+		n.Expect(0, "status", "--wait")
+		loop.Stop(syscall.SIGTERM)
+	}
+	assert.Equal(t, []string{"SUCCESS", "SUCCESS"}, signals(n))
+	assert.Equal(t, "ran\nran\n", n.Read("ran"))
+}
+
+func TestInitThatKeepsKillingItsWorkerIsSignalledAsAFailure(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.PublishInit("1", command("kill -9 $PPID"))
+	n.Start(line("run", "--service", "--signal", "Node")...)
+	n.Eventually("the signal", func() bool { return len(signals(n)) > 0 })
+	assert.Equal(t, []string{"FAILURE"}, signals(n))
+}
+
+func TestInstallThatNobodyAskedForDoesNotFailTheSignal(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Start(line("run", "--signal", "Node")...)
+	assert.Contains(t, n.Expect(1, "status", "--wait").Stdout, "degraded")
+	assert.Equal(t, []string{"SUCCESS"}, signals(n))
+}
+
+func TestReloadStartsABootstrapThatWasConfiguredLater(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	loop := n.Start("run", "--service")
+	n.Eventually("the loop", func() bool { return strings.Contains(loop.Output(), "Waiting for hooks") })
+	n.Configure("init: {stack: demo, resource: Node, signal: Node}")
+	require.NoError(t, loop.Process.Signal(syscall.SIGHUP))
+	n.Expect(0, "status", "--wait")
+	assert.Equal(t, []string{"SUCCESS"}, signals(n))
+}
+
+func TestStatusIsNotOKUntilTheCauseIsGone(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.PublishInit("1", command("false"))
+	n.Expect(1, line("once", "--skip", "install")...)
+	n.Expect(0, "once", "--skip", "install")
+	assert.Equal(t, "failed", n.Status().State)
+
+	n.PublishInit("2", command("true"))
+	n.Hook("hook", ":", "path=Nonsense")
+	n.Expect(2, line("once", "--skip", "install")...)
+	assert.Equal(t, "degraded", n.Status().State)
+	n.Hook("hook", ":")
+	assert.Equal(t, "ok", n.Status().State)
+
+	n.Write("opt/.bootstrapped", "")
+	n.Write("run/cloud-init/status.json", "")
+	assert.Equal(t, "running", n.Status().State)
+	n.Write("run/cloud-init/result.json", "")
+	assert.Equal(t, "ok", n.Status().State)
+}

@@ -61,6 +61,18 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Code + ": " + e.Message }
 
+type refusedError struct{ error }
+
+func (e refusedError) Unwrap() error { return e.error }
+
+func refused(err error) error { return retry.Final(refusedError{err}) }
+
+// IsRefused reports whether the service itself said no, as opposed to being out of reach or overloaded.
+func IsRefused(err error) bool {
+	_, is := errors.AsType[refusedError](err)
+	return is
+}
+
 // Resource is one resource of a stack.
 type Resource struct {
 	// Metadata is JSON text, or "" if there is none.
@@ -113,10 +125,7 @@ func (c *Client) call(ctx context.Context, action string, query url.Values, deco
 		}
 		request.Header.Set("Accept", "application/json")
 		if err := c.Signer.Sign(attempt, request); err != nil {
-			if attempt.Err() != nil {
-				return err
-			}
-			return retry.Final(err) // instance metadata has had its own retries
+			return err
 		}
 		status, body, err := c.send(request)
 		switch {
@@ -186,7 +195,7 @@ func (c *Client) refusal(ctx context.Context, status int, body []byte) error {
 		if status == http.StatusForbidden {
 			c.Signer.Forget() // the instance may have been given another role
 		}
-		return retry.Final(err)
+		return refused(err)
 	}
 	return err
 }

@@ -84,7 +84,7 @@ func (c *Client) SignalHandle(ctx context.Context, handle string, signal Signal)
 		case status == http.StatusNotFound || status == http.StatusRequestTimeout || status >= http.StatusInternalServerError:
 			return err
 		}
-		return retry.Final(err)
+		return refused(err)
 	})
 }
 

@@ -95,7 +95,7 @@ type call struct {
 
 // open reads the config file. On an error the Node has whatever could be understood.
 func (c *call) open(logging node.Logging) (*node.Node, error) {
-	settings, warnings, err := config.Load(config.Options{AtBoot: true, FileOnly: true})
+	settings, warnings, err := config.Load(config.Options{AtBoot: true, Lenient: true, FileOnly: true})
 	n := node.New(settings, logging)
 	c.masker = n.Masker
 	for _, warning := range warnings {

@@ -9,15 +9,18 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/fault"
 	"github.com/hpc-agent/hpc-agent/internal/fleet"
 	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/loop"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/proc"
+	"github.com/hpc-agent/hpc-agent/internal/retry"
 )
 
 // ready is what a detached daemon tells the command that started it, once it holds the lock.
@@ -55,7 +58,7 @@ func (f *hupFlags) start(ctx context.Context, n *node.Node, c *call) error {
 	if _, err := os.Stat(f.dir); err != nil {
 		return usage("Could not find configuration at " + f.dir)
 	}
-	loaded, report := n.HookConfig(f.dir, !f.noDaemon)
+	loaded, report := n.HookConfig(f.dir, hooks.Needs{Resident: !f.noDaemon})
 	n.Logs.SetVerbose(f.verbose || loaded.Main.Verbose)
 	if f.noDaemon || report.Err() != nil {
 		for _, warning := range report.Warnings {
@@ -67,7 +70,7 @@ func (f *hupFlags) start(ctx context.Context, n *node.Node, c *call) error {
 		return err
 	}
 	if f.noDaemon {
-		_, err := n.Pass(ctx, loaded)
+		err := singlePass(ctx, n, loaded)
 		fleet.ReportOnce(ctx, n, "")
 		return err
 	}
@@ -79,6 +82,23 @@ func (f *hupFlags) start(ctx context.Context, n *node.Node, c *call) error {
 		return f.daemon(ctx, n, loaded.Main.Umask)
 	}
 	return f.detach(n)
+}
+
+// singlePass is bound by the bootstrap timeout. Finding that means reading Chef's attributes, which a
+// quick pass is spared.
+func singlePass(ctx context.Context, n *node.Node, loaded hooks.Config) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	start, file := time.Now(), n.Settings.File
+	slow := time.AfterFunc(500*time.Millisecond, func() {
+		settings, _ := fullSettings(file)
+		if retry.Sleep(ctx, settings.Timeout-time.Since(start)) == nil {
+			cancel(fault.TimedOut(settings.Timeout))
+		}
+	})
+	defer slow.Stop()
+	_, err := n.Pass(ctx, loaded)
+	return err
 }
 
 // detach starts the daemon, and waits until it has either its lock or a reason to give up.
@@ -126,17 +146,17 @@ func (f *hupFlags) daemon(ctx context.Context, n *node.Node, umask int) error {
 		}
 	}
 	file := n.Settings.File
-	if settings, err := daemonSettings(file); err == nil {
+	if settings, err := fullSettings(file); err == nil {
 		n.Settings.Timeout = settings.Timeout // which may come from dna.json or the image
 	}
 	loop.Run(ctx, loop.Options{
 		Node: n, Role: loop.Daemon, Dir: f.dir, OwnProcess: true, Verbose: f.verbose,
-		Reload: func() (config.Settings, error) { return daemonSettings(file) },
+		Reload: func() (config.Settings, error) { return fullSettings(file) },
 	})
 	return nil
 }
 
-func daemonSettings(file string) (config.Settings, error) {
+func fullSettings(file string) (config.Settings, error) {
 	settings, _, err := config.Load(config.Options{File: file, AtBoot: true})
 	return settings, err
 }

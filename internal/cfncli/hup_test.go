@@ -397,3 +397,17 @@ func TestDaemonStartedByACommandWaitsForItsInitAndTakesOverFromRun(t *testing.T)
 	n.AwaitRuns("hook", "2")
 	assert.Contains(t, n.AwaitSettled().Follower, "the cfn-hup daemon")
 }
+
+func TestSinglePassIsBoundByTheClustersTimeout(t *testing.T) {
+	t.Parallel()
+	n := armed(t, "sleep 600")
+	n.Write("chef/dna.json", `{"cluster": {"compute_node_bootstrap_timeout": 1}}`)
+	assert.Contains(t, n.Expect(1, "cfn-hup", "--no-daemon").Stderr, "timed out after 1s")
+}
+
+func TestPassInsideAHookThatLostItsEnvironmentDoesNotWait(t *testing.T) {
+	t.Parallel()
+	n := armed(t, "env -u HPC_AGENT_PASS cfn-hup --no-daemon")
+	pass(n)
+	assert.Equal(t, "ok", n.Status().State)
+}

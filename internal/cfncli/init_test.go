@@ -2,6 +2,7 @@ package cfncli_test
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -91,4 +92,23 @@ func TestInitWorksWhereNoRecordCanBeKept(t *testing.T) {
 	n.PublishInit("1", `{"files": {"$NODE/out": {"content": "x"}}}`)
 	assert.Contains(t, n.Expect(0, n.Tool("cfn-init")...).Stderr, "Build complete")
 	assert.Equal(t, "x", n.Read("out"))
+}
+
+func TestBadValueInAKeyThatInitDoesNotUseOnlyWarns(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Configure("interval: 5 min\n")
+	assert.Contains(t, n.Expect(0, n.Tool("cfn-init")...).Stderr, "not a duration")
+	n.Configure("metadata: [a, b]\n")
+	n.Expect(1, n.Tool("cfn-init")...)
+}
+
+func TestInitWaitsForARoleThatIsAttachedLate(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Cloud.SetRole("")
+	init := n.Start(n.Tool("cfn-init", "--role", fakecloud.Role)...)
+	n.Eventually("the wait", func() bool { return strings.Contains(n.Read("log/cfn-init.log"), "to retry the keys of role") })
+	n.Cloud.SetRole(fakecloud.Role)
+	assert.Zero(t, init.Exit())
 }

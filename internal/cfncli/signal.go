@@ -61,7 +61,7 @@ func (f *signalFlags) run(ctx context.Context, c *call) error {
 	case f.Stack == "":
 		return usage("You must specify a stack name when signaling a resource")
 	}
-	err = n.SignalResource(ctx, *f.Target, f.resource, f.identified(ctx, n))
+	err = n.SignalResource(ctx, *f.Target, f.resource, f.signal)
 	if f.ignoreSettled && cfnapi.IsSettled(err) {
 		n.Logs.Init.Infof("The stack has settled, and needs no signal: %v", err)
 		return nil
@@ -74,18 +74,14 @@ func (f *signalFlags) signalHandle(ctx context.Context, n *node.Node, c *call) e
 	if err != nil {
 		return err
 	}
-	if err := n.SignalHandle(ctx, *f.Target, handle, f.identified(ctx, n)); err != nil {
+	if f.signal.ID == "" {
+		f.signal.ID = n.SignalID(ctx, true)
+	}
+	if err := n.SignalHandle(ctx, *f.Target, handle, f.signal); err != nil {
 		return signalError(n, err)
 	}
 	fmt.Fprintln(c.stdout, "CloudFormation signaled successfully with status", f.signal.Status())
 	return nil
-}
-
-func (f *signalFlags) identified(ctx context.Context, n *node.Node) cfnapi.Signal {
-	if f.signal.ID == "" {
-		f.signal.ID = n.SignalID(ctx, true)
-	}
-	return f.signal
 }
 
 func signalError(n *node.Node, err error) error {

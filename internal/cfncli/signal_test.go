@@ -97,8 +97,8 @@ func TestSignalAsksInstanceMetadataOnlyForTheID(t *testing.T) {
 func TestSignalWorksWithABrokenConfigFile(t *testing.T) {
 	t.Parallel()
 	n := clitest.NewCloudNode(t)
-	n.Configure("timeout: soon\n")
-	assert.Contains(t, n.Expect(0, n.Tool("cfn-signal")...).Stderr, `config.yaml:2: timeout: "soon" is not a duration`)
+	n.Configure("metadata: [soon]\n")
+	assert.Contains(t, n.Expect(0, n.Tool("cfn-signal")...).Stderr, `config.yaml:2: metadata: expected a single value`)
 }
 
 func TestSignalNeedsExactlyOneTarget(t *testing.T) {
@@ -108,4 +108,12 @@ func TestSignalNeedsExactlyOneTarget(t *testing.T) {
 	assert.Contains(t, n.Expect(1, "cfn-signal", "--resource", "Node").Stderr, "must specify a stack")
 	assert.Contains(t, n.Expect(1, n.Tool("cfn-signal", n.Cloud.URL+handlePath)...).Stderr, "Cannot specify both")
 	assert.Contains(t, n.Expect(1, "cfn-signal", "ftp://x").Stderr, "Invalid WaitConditionHandle URL")
+}
+
+func TestResourceSignalWaitsForTheInstanceID(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Cloud.Fail(fakecloud.IMDS, fakecloud.ServerError, fakecloud.ServerError, fakecloud.ServerError)
+	n.Expect(0, n.Tool("cfn-signal")...)
+	assert.Equal(t, fakecloud.InstanceID, n.Cloud.Requests(fakecloud.CloudFormation)[0].Query.Get("UniqueId"))
 }

@@ -106,6 +106,8 @@ type Options struct {
 	File string
 	// AtBoot makes an unknown key a warning: a typo must not power a node off.
 	AtBoot bool
+	// Lenient makes a bad value a warning too, unless it says where things are or which node this is.
+	Lenient bool
 	// FileOnly leaves out dna.json and the image, which the cfn-* commands have no use for.
 	FileOnly bool
 	// RunnerTimeout is the timeout that the runner was installed with. It ranks just above the default.
@@ -117,7 +119,10 @@ type Options struct {
 func Load(options Options) (Settings, []string, error) {
 	settings := Defaults()
 	path, document, err := readFile(options.File)
-	if err != nil {
+	var unreadable []string
+	if options.Lenient && errors.Is(err, fs.ErrPermission) {
+		unreadable = []string{"using the defaults: " + err.Error()} // as for a hook that runs as another user
+	} else if err != nil {
 		return settings, nil, fault.Input(err)
 	}
 	settings.File = path
@@ -131,7 +136,10 @@ func Load(options Options) (Settings, []string, error) {
 	}
 	settings.Metadata = cmp.Or(os.Getenv(MetadataVariable), settings.Metadata)
 	settings.NamedMetadata = os.Getenv(namedVariable)
-	return settings, fault.Strings(file.report.Warnings), file.report.Err()
+	if options.Lenient {
+		file.forgive()
+	}
+	return settings, append(unreadable, fault.Strings(file.report.Warnings)...), file.report.Err()
 }
 
 // Env is what a command or hook needs in its environment to see the same configuration.

@@ -64,6 +64,18 @@ func (r *fileReader) read(document *tree.Value) {
 	s.Install.Configured = slices.ContainsFunc(document.Fields, func(f tree.Field) bool { return keyName(f) == "install" })
 }
 
+// forgive turns the errors in keys that have a safe default into warnings.
+func (r *fileReader) forgive() {
+	r.report.Errors = slices.DeleteFunc(r.report.Errors, func(finding fault.Finding) bool {
+		key, _, _ := strings.Cut(strings.ToLower(finding.Path), ".")
+		if slices.Contains([]string{"", "version", "paths", "metadata", "node_id"}, key) {
+			return false
+		}
+		r.report.Warnings = append(r.report.Warnings, finding)
+		return true
+	})
+}
+
 func keyName(field tree.Field) string { return strings.ToLower(strings.TrimSpace(field.Key)) }
 
 func (r *fileReader) section(keys map[string]setter) setter {

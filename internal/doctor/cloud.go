@@ -154,8 +154,20 @@ func (e *exam) document(ctx context.Context, source *metadata.Stored) Check {
 }
 
 func (e *exam) resources(ctx context.Context, source metadata.Source) {
+	skip, blocked := e.blocker("imds", "role", "proxy", "ca", "endpoint", "clock", "permission", "metadata")
+	if init := e.node.Settings.Init; init.Resource != "" && !blocked {
+		check := passed("%s", init.Resource)
+		own := source
+		if stack, ok := source.(*metadata.Stack); ok {
+			own = &metadata.Stack{Client: stack.Client, Name: cmp.Or(init.Stack, stack.Name)}
+		}
+		if _, err := own.Read(ctx, init.Resource); err != nil {
+			check = failed(err, "correct init.stack and init.resource in the config file")
+		}
+		e.add("init", check)
+	}
 	for _, hook := range e.hooks.Hooks {
-		check, blocked := e.blocker("imds", "role", "proxy", "ca", "endpoint", "clock", "permission", "metadata")
+		check := skip
 		if !blocked {
 			check = passed("%s", hook.Path)
 			reading, err := source.Read(ctx, hook.Resource())

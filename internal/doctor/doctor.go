@@ -91,7 +91,7 @@ func (e *exam) config(err error) Check {
 func (e *exam) hookConfig() Check {
 	dir := e.node.Settings.Paths.Cfn
 	var report fault.Report
-	e.hooks, report = e.node.HookConfig(dir, true)
+	e.hooks, report = e.node.HookConfig(dir, hooks.Needs{Resident: true})
 	if e.target = node.HupTarget(e.hooks.Main); e.target.Stack == "" {
 		e.target = e.node.OwnTarget()
 	}

@@ -98,6 +98,7 @@ func TestEachCheckFailsAloneAndForItsOwnReason(t *testing.T) {
 		{"resource:lost", "Resource ContainerInstances does not exist", "logical id", func(n *clitest.CloudNode) {
 			n.Hook("lost", ":", "path=Resources.ContainerInstances.Metadata")
 		}},
+		{"init", "Resource Nope does not exist", "init.resource", func(n *clitest.CloudNode) { n.Configure("init: {stack: demo, resource: Nope}") }},
 		{"metadata", "absent.json", "fleet publish", func(n *clitest.CloudNode) { n.Configure("metadata: absent.json") }},
 	} {
 		t.Run(c.check, func(t *testing.T) {

@@ -38,8 +38,11 @@ func WithTimeout(ctx context.Context, limit time.Duration) (context.Context, con
 	if limit <= 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %s", ErrTimeout, limit))
+	return context.WithTimeoutCause(ctx, limit, TimedOut(limit))
 }
+
+// TimedOut is the ErrTimeout of one limit.
+func TimedOut(limit time.Duration) error { return fmt.Errorf("%w after %s", ErrTimeout, limit) }
 
 // Interrupted adds the reason why ctx ended to an err that lacks it.
 func Interrupted(ctx context.Context, err error) error {

@@ -44,7 +44,7 @@ func Describe(ctx context.Context, n *node.Node, lastPoll *hooks.Pass, problem s
 	if lastPoll != nil {
 		report.notePoll(lastPoll)
 	} else if summary.Applied != "" {
-		config, _ := n.HookConfig(paths.Cfn, false)
+		config, _ := n.HookConfig(paths.Cfn, hooks.Needs{})
 		report.Stack, report.Resources = metadata.StackName(config.Main.Stack), strings.Join(config.Resources(), ",")
 	}
 	if report.Document != "" {

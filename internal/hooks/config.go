@@ -79,6 +79,8 @@ type Needs struct {
 	Stack bool
 	// Resident is true for a loop, which uses interval and umask.
 	Resident bool
+	// EveryHook makes a hook that can never fire an error. Skipping it would lose its updates unseen.
+	EveryHook bool
 }
 
 // Files are the hook files of a folder, in the order in which they are merged.
@@ -126,7 +128,7 @@ func LoadConfig(dir string, needs Needs) (Config, fault.Report) {
 		}
 	}
 	for _, section := range merged.Sections {
-		if hook, sound := readHook(reader{section, &report}); sound {
+		if hook, sound := readHook(reader{section, &report}, needs); sound {
 			config.Hooks = append(config.Hooks, hook)
 		}
 	}
@@ -150,10 +152,18 @@ func (r reader) get(key string) string {
 	return value
 }
 
-func readHook(r reader) (Hook, bool) {
+func (r reader) complain(fatal bool, key, format string, args ...any) {
+	if fatal {
+		r.report.Errorf(r.PlaceOf(key), format, args...)
+	} else {
+		r.report.Warnf(r.PlaceOf(key), format, args...)
+	}
+}
+
+func readHook(r reader, needs Needs) (Hook, bool) {
 	for _, key := range []string{"triggers", "path", "action"} {
 		if !r.Has(key) {
-			r.report.Warnf(r.Place, "No %s specified for hook %s; it is skipped%s", key, r.Name, misspelt(key, r.Keys))
+			r.complain(needs.EveryHook, key, "No %s specified for hook %s; it is skipped%s", key, r.Name, misspelt(key, r.Keys))
 			return Hook{}, false
 		}
 	}
@@ -167,9 +177,10 @@ func readHook(r reader) (Hook, bool) {
 		return Hook{}, false
 	}
 	known := []string{postAdd, postUpdate, postRemove}
+	fatal := needs.EveryHook && !slices.ContainsFunc(known, hook.on)
 	for _, trigger := range hook.Triggers {
-		if !slices.Contains(known, trigger) && (trigger != "" || len(hook.Triggers) == 1) {
-			r.report.Warnf(r.PlaceOf("triggers"), "trigger %q is unknown and never fires%s", trigger, fault.Suggest(trigger, known))
+		if !slices.Contains(known, trigger) && (trigger != "" || len(hook.Triggers) == 1 || fatal) {
+			r.complain(fatal, "triggers", "trigger %q is unknown and never fires%s", trigger, fault.Suggest(trigger, known))
 		}
 	}
 	if _, err := parsePath(hook.Path); err != nil {
@@ -211,41 +222,34 @@ func loadMain(file string, needs Needs, report *fault.Report) Main {
 }
 
 func (m *Main) read(r reader, needs Needs) {
-	complain := func(fatal bool, key, format string, args ...any) {
-		if fatal {
-			r.report.Errorf(r.PlaceOf(key), format, args...)
-		} else {
-			r.report.Warnf(r.PlaceOf(key), format, args...)
-		}
-	}
 	m.Stack, m.URL, m.Role, m.CredentialFile = r.get("stack"), r.get("url"), r.get("role"), r.get("credential-file")
 	if r.Has("region") {
 		m.Region = strings.ToLower(r.get("region"))
 	}
 	if _, err := cfnapi.Endpoint(m.Region, m.URL); err != nil && m.URL != "" {
-		complain(needs.Stack, "url", "%v", err)
+		r.complain(needs.Stack, "url", "%v", err)
 	} else if err := awsenv.CheckRegion(m.Region); err != nil {
-		complain(needs.Stack && m.URL == "", "region", "%v", err)
+		r.complain(needs.Stack && m.URL == "", "region", "%v", err)
 	}
 	if strings.ContainsAny(m.Stack, "\"' \n") {
-		complain(false, "stack", "%q is no stack name; quotes and trailing comments are part of a value", m.Stack)
+		r.complain(false, "stack", "%q is no stack name; quotes and trailing comments are part of a value", m.Stack)
 	}
 	const longestInterval = 366 * 24 * 60
 	if minutes, err := strconv.Atoi(unquote(r.get("interval"))); err == nil && minutes >= 1 {
 		m.Interval = time.Duration(min(minutes, longestInterval)) * time.Minute
 	} else if r.Has("interval") {
-		complain(needs.Resident, "interval", "Invalid interval (must be 1 minute or greater): %q", r.get("interval"))
+		r.complain(needs.Resident, "interval", "Invalid interval (must be 1 minute or greater): %q", r.get("interval"))
 	}
 	if umask, err := strconv.ParseUint(unquote(r.get("umask")), 8, 9); err == nil {
 		m.Umask = int(umask)
 	} else if r.Has("umask") {
-		complain(needs.Resident, "umask", "%q is not an octal umask such as 022", r.get("umask"))
+		r.complain(needs.Resident, "umask", "%q is not an octal umask such as 022", r.get("umask"))
 	}
 	switch word := strings.ToLower(unquote(r.get("verbose"))); {
 	case slices.Contains([]string{"1", "yes", "true", "on"}, word):
 		m.Verbose = true
 	case r.Has("verbose") && !slices.Contains([]string{"0", "no", "false", "off"}, word):
-		complain(true, "verbose", "%q is neither true nor false", word)
+		r.complain(true, "verbose", "%q is neither true nor false", word)
 	}
 }
 

@@ -67,7 +67,7 @@ func TestFaultsNameTheFileTheHookAndTheFix(t *testing.T) {
 		assert.ErrorContains(t, report.Err(), complaint)
 	}
 	warnings := strings.Join(fault.Strings(report.Warnings), "\n")
-	assert.Contains(t, warnings, `hooks.conf:5: No action specified for hook typo; it is skipped; is "acton" misspelt?`)
+	assert.Contains(t, warnings, `hooks.conf:5: [typo] action: No action specified for hook typo; it is skipped; is "acton" misspelt?`)
 	assert.Contains(t, warnings, "on.command hooks are not supported")
 }
 

@@ -145,6 +145,11 @@ func (p *Pass) recover() {
 			p.Log.Warnf("The action for %s was cut off; ending what is left of it", key)
 			proc.EndTree(unfinished.Tag)
 			unfinished.Tag = ""
+			// Once may be a reboot. A hook that keeps killing its pass is failing, and must not starve the others.
+			if unfinished.CutOffs++; unfinished.CutOffs > 1 {
+				unfinished.Failures++
+				unfinished.TimedOut, unfinished.FailedAt, unfinished.Error = true, p.now(), "its pass was killed"
+			}
 		}
 	}
 	if !p.store.lost {

@@ -37,6 +37,7 @@ type attempt struct {
 	// Input is the digest of what was tried. Failures count only while it stays the same.
 	Input     string    `json:"input,omitempty"`
 	Overtaken bool      `json:"overtaken,omitempty"`
+	CutOffs   int       `json:"cut_offs,omitempty"`
 	Failures  int       `json:"failures,omitempty"`
 	TimedOut  bool      `json:"timed_out,omitempty"`
 	Error     string    `json:"error,omitempty"`

@@ -40,7 +40,7 @@ func (c *watchedConfig) refresh(ctx context.Context, l *loop) bool {
 }
 
 func (c *watchedConfig) load(ctx context.Context, l *loop) {
-	loaded, report := l.Node.HookConfig(l.Dir, true)
+	loaded, report := l.Node.HookConfig(l.Dir, hooks.Needs{Resident: true, EveryHook: l.Role != Daemon})
 	if loaded.NoHookFiles {
 		if c.source != nil {
 			_ = os.Remove(hooks.SummaryRecord(l.Node.Settings.Paths).Path) // it speaks of hooks that are gone

@@ -15,6 +15,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/schedule"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 // Role is who started the loop, which decides when it yields to another.
@@ -59,26 +60,33 @@ type loop struct {
 	reports  reports
 	lastPoll *hooks.Pass
 
-	schedule    schedule.Schedule
-	reloadError string
-	pollError   string
-	passError   string
-	lastAlive   time.Time
+	schedule           schedule.Schedule
+	settingsStamp      string
+	reloadError        string
+	pollError          string
+	passError          string
+	started, lastAlive time.Time
 }
 
 // Run returns when ctx ends. A worker that is running then carries on.
 func Run(ctx context.Context, options Options) {
-	l := &loop{Options: options, log: options.Node.Logs.Hup, sleeper: newSleeper(options.OwnProcess), lastAlive: time.Now()}
+	l := &loop{Options: options, log: options.Node.Logs.Hup, started: time.Now()}
+	l.sleeper = newSleeper(l.OwnProcess, l.interval())
 	l.schedule.Node, _ = os.Hostname() // until a poll succeeds: nodes throttled at launch must not retry in step
 	l.board = newBoard(l.Node.Settings.Paths, l.Role, l.log, l.notify)
 	defer l.close()
 	l.notify("READY=1")
-	l.bootstrap(ctx)
-	for ctx.Err() == nil {
+	l.settingsStamp = l.stampSettings()
+	for booted := false; ctx.Err() == nil; {
+		booted = booted || l.bootstrap(ctx)
 		pause := l.step(ctx)
+		if !booted {
+			pause = min(pause, 5*time.Second)
+		}
 		l.tidy()
-		if l.sleep(ctx, pause) == hungUp {
+		if l.sleep(ctx, pause) == hungUp || l.stampSettings() != l.settingsStamp {
 			l.reload()
+			booted = false // user data may have configured the init stage just now
 		}
 	}
 	l.log.Info("Shutting down cfn-hup")
@@ -90,17 +98,6 @@ func (l *loop) close() {
 	l.board.close()
 	l.turn.giveUp()
 	l.sleeper.close()
-}
-
-func (l *loop) bootstrap(ctx context.Context) {
-	if l.Boot == nil || !l.Boot.Pending(ctx, l.Node) {
-		return
-	}
-	l.show(true, "bootstrapping")
-	if err := l.work(ctx, job{Boot: l.Boot}); err != nil && ctx.Err() == nil {
-		l.log.Errorf("Bootstrap failed: %v", err)
-	}
-	l.report(ctx)
 }
 
 // step does one round, and returns the time until the next.
@@ -210,7 +207,7 @@ func (l *loop) busyPause() time.Duration { return min(l.interval(), time.Second)
 
 // heartbeat is a line that people look for in cfn-hup.log. `run` writes nothing when idle.
 func (l *loop) heartbeat() {
-	if l.Role == Daemon && time.Since(l.lastAlive) > 5*time.Minute {
+	if l.Role == Daemon && time.Since(cmp.Or(l.lastAlive, l.started)) > 5*time.Minute {
 		l.lastAlive = time.Now()
 		l.log.Info("cfn-hup processing is alive.")
 	}
@@ -228,7 +225,17 @@ func (l *loop) problem(following bool) string {
 	return problem
 }
 
+// stampSettings lets the runner notice an edit of the config file. A reload of the unit does not reach
+// it, and the two must agree on who follows the hooks.
+func (l *loop) stampSettings() string {
+	if l.Role != Runner {
+		return ""
+	}
+	return state.Stamp(cmp.Or(l.Node.Settings.File, config.DefaultFile))
+}
+
 func (l *loop) reload() {
+	l.settingsStamp = l.stampSettings()
 	l.log.Info("Reloading the configuration")
 	l.config.stamp, l.reloadError = "", ""
 	if l.Reload == nil {

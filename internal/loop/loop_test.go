@@ -184,6 +184,8 @@ func TestWhoStandsBy(t *testing.T) {
 		{"", "opt/.bootstrapped", "--verbose", "Following"},
 		{"", "", "--service", "Following"},
 		{"", "run/cfn-hup.pid", "--service", "Standing by: the cfn-hup daemon"},
+		{"", "run/cloud-init/status.json", "--service", "Standing by: cloud-init"},
+		{"timeout: 1", "run/cloud-init/status.json", "--service", "Following"},
 		{"", "", "--skip=hooks", "Standing by: the hooks stage"},
 		{"loop: off", "", "--service", "Standing by: loop is off"},
 		{"loop: off", "", "--verbose", "Standing by: loop is off"},
@@ -254,7 +256,7 @@ func TestSystemdIsToldButHooksInheritNothing(t *testing.T) {
 		}
 	}()
 	n.Setenv("NOTIFY_SOCKET="+socket, "WATCHDOG_USEC=300000", "GOMAXPROCS=1", "GOGC=off")
-	n.Hook("hook", "env > env; ls -l /proc/$$/fd/ > fds; "+held, "triggers=post.add")
+	n.Hook("hook", "env > env; cat /proc/self/timerslack_ns > slack; ls -l /proc/$$/fd/ > fds; "+held, "triggers=post.add")
 	run(n.Node, "--service")
 	assert.Equal(t, "READY=1", <-messages)
 	n.Eventually("STATUS", func() bool { return <-messages == "STATUS=Applying the metadata" })
@@ -265,6 +267,7 @@ func TestSystemdIsToldButHooksInheritNothing(t *testing.T) {
 	n.AwaitSettled()
 	assert.NotRegexp(t, "NOTIFY_SOCKET|WATCHDOG|GOMAXPROCS|GOGC", n.Read("env"))
 	assert.NotContains(t, n.Read("fds"), ".lock")
+	assert.Equal(t, "50000\n", n.Read("slack"))
 }
 
 func TestHangupReloadsAndABrokenFileChangesNothing(t *testing.T) {
@@ -301,4 +304,68 @@ func TestCleanResetsAStoppedNode(t *testing.T) {
 	n.Expect(0, "clean", "--logs")
 	assert.NoFileExists(t, n.Path("log/cfn-hup.log"))
 	assert.Equal(t, "keptkept", n.Read("lib/hpc-agent/install.json")+n.Read("log/other.log"))
+}
+
+func TestHookThatCanNoLongerFireIsABrokenEdit(t *testing.T) {
+	t.Parallel()
+	n, loop := following(t, ":")
+	n.Hook("hook", ":", "triggers=post-update")
+	n.AwaitStatus("the report", func(s clitest.Status) bool { return strings.Contains(s.Error, `did you mean "post.update"`) })
+	n.Publish("2")
+	n.AwaitRuns("hook", "2")
+	loop.Stop(syscall.SIGTERM)
+
+	// With no good configuration to fall back on, the update waits for the mended hook.
+	n.Hook("other", ":", "triggers=post.add")
+	n.Publish("3")
+	run(n.Node)
+	n.AwaitRuns("other", "3")
+	n.Hook("hook", ":")
+	n.AwaitRuns("hook", "2", "3")
+}
+
+func TestRunnerNoticesThatItIsToFollowAgain(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Hook("hook", ":", "triggers=post.add")
+	n.Configure("loop: service")
+	awaitOutput(n.Node, run(n.Node), "Standing by")
+	n.Configure("loop: auto")
+	n.AwaitRuns("hook", "1")
+}
+
+func TestServiceStandsByForTheRecipesOwnRunner(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Hook("hook", ":", "triggers=post.add")
+	n.Configure("loop: service")
+	n.Write("opt/.bootstrapped", "")
+	n.Write("opt/scripts/cfn-hup-runner.sh", "while true; do timeout 1800 cfn-hup --no-daemon; sleep 60; done")
+	awaitOutput(n.Node, run(n.Node, "--service"), "Standing by: the recipe's own runner")
+	n.Expect(0, "install", "--helpers", "native")
+	n.AwaitRuns("hook", "1")
+}
+
+func TestHookThatKillsItsPassIsParkedAndStarvesNobody(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Configure("max_retries: 1")
+	n.Write("cfn/hooks.conf", "[killer]\ntriggers=post.add\npath=Resources.Node.Metadata\naction=kill -9 $PPID; sleep 600\n")
+	n.Hook("sound", ":", "triggers=post.add")
+	run(n.Node)
+	n.AwaitRuns("sound", "1")
+	n.AwaitStatus("parking", func(s clitest.Status) bool {
+		return s.Hooks[0].State == "parked" && strings.Contains(s.Error, "its pass was killed")
+	})
+}
+
+func TestLoopStartedByAHookOutlivesThatPass(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewNode(t)
+	n.Write("metadata.json", `{"version": "1"}`)
+	n.Hook("starter", "hpc-agent run --skip install,init --interval 30ms >loop.out 2>&1 & until grep -q Waiting loop.out; do sleep 0.02; done", "triggers=post.add")
+	n.Hook("hook", ":")
+	n.Expect(0, "once", "--skip", "install", "--metadata", "metadata.json")
+	n.Write("metadata.json", `{"version": "2"}`)
+	n.AwaitRuns("hook", "2")
 }

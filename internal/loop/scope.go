@@ -14,7 +14,7 @@ import (
 // enterScope moves this process into a systemd scope of its own. It, its hook and any daemon that the
 // hook leaves behind then survive a restart of the service that started it.
 func enterScope(ctx context.Context) error {
-	if os.Geteuid() != 0 || !exists("/run/systemd/system") {
+	if _, err := os.Stat("/run/systemd/system"); err != nil || os.Geteuid() != 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)

@@ -2,15 +2,20 @@ package loop
 
 import (
 	"context"
+	"os"
 
 	"github.com/hpc-agent/hpc-agent/internal/boot"
 	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 )
 
 // Serve is `run`: the stages that this instance still needs, and then the loop. Of options it takes
 // Role and OwnProcess.
 func Serve(ctx context.Context, flags boot.Flags, logging node.Logging, options Options) error {
+	if options.OwnProcess {
+		_ = os.Unsetenv(hooks.PassVariable) // a hook may have started us, but we are no part of its pass
+	}
 	logging.Hup = true
 	n, err := flags.Open(true, logging)
 	if err != nil {

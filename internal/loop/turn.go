@@ -6,12 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/hpc-agent/hpc-agent/internal/boot"
 	"github.com/hpc-agent/hpc-agent/internal/config"
@@ -23,8 +20,9 @@ import (
 
 // turn is this loop's claim to be the one that follows the hooks.
 type turn struct {
-	release        func()
-	profilesLoaded bool
+	release func()
+	// begun is set once the service has nothing more to wait for.
+	begun bool
 }
 
 func (t *turn) giveUp() {
@@ -42,6 +40,9 @@ func (l *loop) standBy(ctx context.Context) (reason string, pause time.Duration)
 	settings := l.Node.Settings
 	if reason := l.ruledOut(); reason != "" {
 		l.turn.giveUp()
+		if l.Role == Runner {
+			return reason, l.idlePause()
+		}
 		return reason, untilWoken
 	}
 	if l.Role == Daemon {
@@ -50,12 +51,11 @@ func (l *loop) standBy(ctx context.Context) (reason string, pause time.Duration)
 	if pid, running := daemonPID(settings.Paths); running {
 		return fmt.Sprintf("the cfn-hup daemon (process %d) follows the hooks", pid), l.idlePause()
 	}
-	if l.Role == Service && settings.Loop == config.Service && !l.turn.profilesLoaded {
-		if !cloudInitFinished(settings.Paths) {
-			return "cloud-init has not finished", min(l.interval(), 5*time.Second)
+	if l.Role == Service && !l.turn.begun {
+		if reason, pause := l.beforeService(ctx); reason != "" {
+			return reason, pause
 		}
-		l.during(ctx, 30*time.Second, l.Node.LoadProfiles)
-		l.turn.profilesLoaded = true
+		l.turn.begun = true
 	}
 	if l.turn.release == nil {
 		var err error
@@ -64,6 +64,24 @@ func (l *loop) standBy(ctx context.Context) (reason string, pause time.Duration)
 		}
 		// After any other error passes fail too, and say why; the pass lock keeps two loops apart.
 	}
+	return "", 0
+}
+
+// beforeService is what the unit, which starts early in boot, waits for before it follows anything.
+func (l *loop) beforeService(ctx context.Context) (reason string, pause time.Duration) {
+	settings := l.Node.Settings
+	inRunnersPlace := settings.Loop == config.Service
+	// Elsewhere some user data never ends, and must not cost the node its updates.
+	if inRunnersPlace && l.Node.CloudInitDue() || time.Since(l.started) < settings.Timeout && l.Node.CloudInitRunning() {
+		return "cloud-init has not finished", min(l.interval(), 5*time.Second)
+	}
+	if !inRunnersPlace {
+		return "", 0
+	}
+	if runner, _ := os.ReadFile(settings.Paths.Runner()); settings.Paths.IsParallelCluster() && bytes.Contains(runner, []byte("--no-daemon")) {
+		return "the recipe's own runner follows the hooks, and cannot stand by; replace it with `hpc-agent install`", l.idlePause()
+	}
+	l.during(ctx, 30*time.Second, l.Node.LoadProfiles)
 	return "", 0
 }
 
@@ -144,20 +162,4 @@ func ClaimDaemon(ctx context.Context, n *node.Node) (release func(), err error) 
 		_ = os.Remove(paths.PIDFile())
 		unlock()
 	}, nil
-}
-
-func cloudInitFinished(paths config.Paths) bool {
-	runtime, data := filepath.Join(paths.Run, "cloud-init"), filepath.Join(paths.State, "cloud")
-	if exists(runtime+"/result.json") || exists(runtime+"/disabled") || !exists(runtime) && !exists(data) {
-		return true
-	}
-	// This marker stays on disk, so it may be from the last boot or the image.
-	marker, err := os.Stat(data + "/instance/boot-finished")
-	var system unix.Sysinfo_t
-	return err == nil && unix.Sysinfo(&system) == nil && time.Since(marker.ModTime()) < time.Duration(system.Uptime)*time.Second
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -28,6 +28,9 @@ const WorkerArgument = "__worker"
 // errOvertaken means that another pass came between the poll and the worker.
 var errOvertaken = errors.New("another pass came first")
 
+// errDied is a worker that gave no verdict.
+var errDied = errors.New("the worker died")
+
 func isOvertaken(err error) bool { return err != nil && err.Error() == errOvertaken.Error() }
 
 // job is what a worker reads on stdin. Both ends are the same binary, even during an upgrade.
@@ -77,7 +80,7 @@ func (l *loop) work(ctx context.Context, j job) error {
 		return errors.New(strings.TrimSpace(verdict.String()))
 	}
 	if err != nil {
-		return fmt.Errorf("the worker died: %w", err)
+		return fmt.Errorf("%w: %w", errDied, err)
 	}
 	return nil
 }
@@ -87,6 +90,7 @@ func Work(ctx context.Context, input io.Reader, verdict io.Writer) int {
 	proc.Rename("hpc-pass") // so that a hook's `pkill cfn-hup` or `pkill hpc-agent` spares it
 	// The loop, or whoever reads its output, may be gone before the hook is done.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP)
+	setTimerSlack(usualTimerSlack)
 	var j job
 	if err := json.NewDecoder(input).Decode(&j); err != nil {
 		fmt.Fprintf(verdict, "the worker got no job: %v\n", err)

@@ -10,8 +10,9 @@ import (
 )
 
 // HookConfig reads a configuration folder such as /etc/cfn.
-func (n *Node) HookConfig(dir string, resident bool) (hooks.Config, fault.Report) {
-	return hooks.LoadConfig(dir, hooks.Needs{Stack: n.Settings.Metadata == "", Resident: resident})
+func (n *Node) HookConfig(dir string, needs hooks.Needs) (hooks.Config, fault.Report) {
+	needs.Stack = n.Settings.Metadata == ""
+	return hooks.LoadConfig(dir, needs)
 }
 
 // Poll reads what the hooks watch, and returns the pass that would act on it. It changes nothing.
@@ -35,7 +36,9 @@ func (n *Node) RunPass(ctx context.Context, pass *hooks.Pass) (hooks.Summary, er
 
 // Pass waits for the pass lock, polls, and runs what is due. Every failing hook is retried.
 func (n *Node) Pass(ctx context.Context, config hooks.Config) (hooks.Summary, error) {
-	if _, inside := hooks.Enclosing(); inside {
+	// A command with its own env has lost the variable, but is still a descendant of the pass.
+	running, _ := hooks.SummaryRecord(n.Settings.Paths).Load()
+	if _, inside := hooks.Enclosing(); inside || running.Process.IsAncestor() {
 		n.Logs.Hup.Info("Called from a hook: the pass that runs it is this pass")
 		return hooks.Summary{}, nil
 	}

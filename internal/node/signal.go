@@ -10,11 +10,19 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfnapi"
 )
 
-// SignalResource signals a resource of the target's stack.
+// SignalResource signals a resource of the target's stack. An empty signal.ID stands for this node.
 func (n *Node) SignalResource(ctx context.Context, target Target, resource string, signal cfnapi.Signal) error {
 	client, err := n.Client(ctx, target, n.Logs.Init)
 	if err != nil {
 		return err
+	}
+	if signal.ID == "" && target.Credentials.NeedIMDS() {
+		// An Auto Scaling group counts only instance ids, and the call cannot do without IMDS anyway.
+		if signal.ID, err = n.IMDS.InstanceID(ctx); err != nil {
+			return err
+		}
+	} else if signal.ID == "" {
+		signal.ID = n.SignalID(ctx, true)
 	}
 	n.Logs.Init.Debugf("Signaling resource %s in stack %s with unique ID %s and status %s", resource, target.Stack, signal.ID, signal.Status())
 	return client.SignalResource(ctx, target.Stack, resource, signal)

@@ -134,6 +134,18 @@ func (id ID) Alive() bool {
 	return ok && stat.started == id.Started && id.ThisBoot()
 }
 
+// IsAncestor reports whether this process descends from that one.
+func (id ID) IsAncestor() bool {
+	for pid := os.Getppid(); pid > 0 && id.PID > 0; {
+		if pid == id.PID {
+			return id.Alive()
+		}
+		stat, _ := readStat(pid)
+		pid = stat.parent
+	}
+	return false
+}
+
 // ThisBoot reports whether the process was started since the machine was.
 func (id ID) ThisBoot() bool { return id.Boot == bootID() }
 
