@@ -3,6 +3,7 @@ package cfncli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -104,5 +105,6 @@ func (f *initFlags) readOperand(ctx context.Context, operand string) (node.Fetch
 		return node.Fetched{}, err
 	}
 	reading, err := document.Read(ctx, "")
-	return node.Fetched{Snapshot: reading.Snapshots[""], Target: *f.Target}, err
+	verbatim := json.Valid(text) && !document.IsTemplate()
+	return node.Fetched{Snapshot: reading.Snapshots[""], Target: *f.Target, Verbatim: verbatim}, err
 }

@@ -112,3 +112,19 @@ func TestInitWaitsForARoleThatIsAttachedLate(t *testing.T) {
 	n.Cloud.SetRole(fakecloud.Role)
 	assert.Zero(t, init.Exit())
 }
+
+func TestInitTakesAKeyCalledRefAsData(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	const config = `{"files": {"$NODE/a": {"content": {"Ref": "x"}}}, "commands": {"Ref": {"command": "echo $Ref >> b", "env": {"Ref": "main"}}}}`
+	n.PublishInit("1", config)
+	n.Expect(0, n.Tool("cfn-init")...)
+	require.NoError(t, os.Remove(n.Path("a")))
+
+	file := n.Write("metadata.json", `{"AWS::CloudFormation::Init": {"config": `+config+`}}`)
+	n.Expect(0, "cfn-init", file)
+	assert.JSONEq(t, `{"Ref": "x"}`, n.Read("a"))
+	assert.Equal(t, "main\nmain\n", n.Read("b"))
+	assert.Contains(t, n.Read("log/cfn-init.log"), "a.content: Ref is taken as an ordinary key")
+	assert.Contains(t, n.Expect(2, "once", "--skip", "install", "--metadata", file).Stderr, "unresolved")
+}

@@ -174,7 +174,7 @@ func (r *planResult) write(w io.Writer) {
 		}
 	}
 	if len(r.Unresolved) > 0 {
-		fmt.Fprintln(w, "\nLeft for CloudFormation, and refused by once and cfn-init:")
+		fmt.Fprintln(w, "\nLeft for CloudFormation, and refused by once:")
 		indented(strings.Join(r.Unresolved, "\n"))
 	}
 }

@@ -34,7 +34,12 @@ func (d *document) readAuthentication() {
 		return
 	}
 	for _, entry := range section.entries() {
-		if credential, usable := readCredential(entry); usable {
+		functions := len(d.plan.Unresolved)
+		credential, usable := readCredential(entry)
+		if d.verbatim && len(d.plan.Unresolved) > functions {
+			d.plan.Unresolved = d.plan.Unresolved[:functions] // no download may need this entry
+			entry.warnf("skipped: it holds an unresolved CloudFormation function")
+		} else if usable {
 			d.plan.Credentials = append(d.plan.Credentials, credential)
 		}
 	}

@@ -241,3 +241,15 @@ func TestAuthenticationMattersOnlyToDownloads(t *testing.T) {
 	assert.ErrorContains(t, report.Err(), "role.roleName: unresolved")
 	assert.Contains(t, text(report.Warnings), "odd: skipped")
 }
+
+func TestVerbatimPlanFailsOnlyWherePythonWould(t *testing.T) {
+	t.Parallel()
+	entries, err := tree.ParseYAML([]byte(`role: {type: S3, roleName: !Ref Role}`))
+	require.NoError(t, err)
+	plan, report := NewVerbatimPlan(metadataOf(t, `config: {sources: {/a: "http://h/a"}}`).Set(AuthenticationKey, entries), inFile(), nil)
+	require.NoError(t, report.Err())
+	assert.Empty(t, plan.Credentials)
+	assert.Contains(t, text(report.Warnings), "role: skipped")
+	_, report = NewVerbatimPlan(metadataOf(t, `config: {commands: {a: {command: !Sub x}}}`), inFile(), nil)
+	assert.ErrorContains(t, report.Err(), "unresolved")
+}

@@ -76,11 +76,19 @@ func (i item) recordFunction(name string) {
 	i.d.plan.Unresolved = append(i.d.plan.Unresolved, fault.Finding{Place: i.at, Message: "unresolved CloudFormation function " + name})
 }
 
+// unresolvedMap is unresolved for a place where a map can stand, and so may just have a key called Ref.
+func (i item) unresolvedMap() bool {
+	if name := i.function(); name != "" && i.d.verbatim {
+		i.warnf("%s is taken as an ordinary key: only CloudFormation resolves functions", name)
+	}
+	return !i.d.resolved && i.unresolved()
+}
+
 // holdsFunctions records the functions anywhere in free-form data.
 func (i item) holdsFunctions() bool {
-	if i.d.resolved {
+	if i.d.resolved && !i.d.verbatim {
 		return false
-	} else if i.unresolved() {
+	} else if i.unresolvedMap() {
 		return true
 	}
 	found := false
@@ -97,7 +105,7 @@ func (i item) holdsFunctions() bool {
 
 // isMap accepts a blank as an empty map.
 func (i item) isMap() bool {
-	if i.unresolved() {
+	if i.unresolvedMap() {
 		return false
 	}
 	if !i.blank() && !i.value.Is(tree.Map) {
@@ -114,7 +122,7 @@ func (i item) entries() []item {
 	}
 	all := make([]item, 0, len(i.value.Members()))
 	for _, field := range i.value.Members() {
-		if entry := i.member(field); strings.HasPrefix(field.Key, "Fn::") {
+		if entry := i.member(field); !i.d.resolved && strings.HasPrefix(field.Key, "Fn::") {
 			entry.recordFunction(field.Key) // Fn::Transform and Fn::ForEach stand among other keys
 		} else {
 			all = append(all, entry)
@@ -136,7 +144,7 @@ func (i item) hasKeys(known ...string) bool {
 		return false
 	}
 	for _, field := range i.value.Members() {
-		if strings.HasPrefix(field.Key, "Fn::") {
+		if !i.d.resolved && strings.HasPrefix(field.Key, "Fn::") {
 			i.member(field).recordFunction(field.Key)
 		} else if !slices.Contains(known, field.Key) {
 			i.member(field).warnf("unknown key, ignored%s", fault.Suggest(field.Key, known))

@@ -54,6 +54,15 @@ func NewPlan(metadata *tree.Value, at fault.Place, configSets []string) (Plan, f
 	return plan, refusing(plan.Unresolved, report)
 }
 
+// NewVerbatimPlan is NewPlan for a JSON file that the Python cfn-init would take as it is. What looks
+// like a function is data, with a warning, wherever a map can stand.
+func NewVerbatimPlan(metadata *tree.Value, at fault.Place, configSets []string) (Plan, fault.Report) {
+	d := openDocument(metadata, at)
+	d.resolved, d.verbatim = true, true
+	plan, report := d.read(configSets)
+	return plan, refusing(plan.Unresolved, report)
+}
+
 func refusing(unresolved []fault.Finding, report fault.Report) fault.Report {
 	for _, function := range unresolved {
 		report.Errorf(function.Place, "%s; write its value out, or read the metadata from a stack", function.Message)
@@ -63,7 +72,10 @@ func refusing(unresolved []fault.Finding, report fault.Report) fault.Report {
 
 // Preview is NewPlan for showing only: unresolved functions are no errors, and stand in the plan as text.
 func Preview(metadata *tree.Value, at fault.Place, configSets []string) (Plan, fault.Report) {
-	d := openDocument(metadata, at)
+	return openDocument(metadata, at).read(configSets)
+}
+
+func (d *document) read(configSets []string) (Plan, fault.Report) {
 	if len(configSets) == 0 {
 		configSets = []string{defaultSet}
 	}
@@ -96,6 +108,8 @@ type document struct {
 	metadata, init item
 	// resolved says that CloudFormation has already replaced every function.
 	resolved bool
+	// verbatim says that this is only taken to be so.
+	verbatim bool
 	// downloads says that some config that was read needs the authentication entries.
 	downloads bool
 	// rendered counts the bytes that templates have given.

@@ -52,7 +52,11 @@ func (n *Node) Init(ctx context.Context, fetched Fetched, configSets []string, r
 }
 
 func (n *Node) init(ctx context.Context, fetched Fetched, configSets []string, recorder *record.Recorder) error {
-	plan, report := initdoc.NewPlan(fetched.Metadata, fetched.Place, configSets)
+	newPlan := initdoc.NewPlan
+	if fetched.Verbatim {
+		newPlan = initdoc.NewVerbatimPlan
+	}
+	plan, report := newPlan(fetched.Metadata, fetched.Place, configSets)
 	for _, warning := range report.Warnings {
 		n.Logs.Init.Warn(warning)
 	}

@@ -121,6 +121,8 @@ type Fetched struct {
 	Target   Target
 	// Version is that of the Reading.
 	Version string
+	// Verbatim is a JSON document as the Python cfn-init takes it, in which nothing counts as a function.
+	Verbatim bool
 }
 
 // ErrNoMetadata is a resource without Metadata.
@@ -140,5 +142,5 @@ func (n *Node) Fetch(ctx context.Context, target Target, resource string) (Fetch
 	if snapshot.Metadata == nil {
 		return Fetched{}, fault.Inputf("%s %w", cmp.Or(resource, snapshot.Resource), ErrNoMetadata)
 	}
-	return Fetched{snapshot, reading.Stack, true, target, reading.Version}, nil
+	return Fetched{Snapshot: snapshot, Stack: reading.Stack, Followed: true, Target: target, Version: reading.Version}, nil
 }
