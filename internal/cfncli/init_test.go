@@ -58,6 +58,7 @@ func TestInitWithoutAnInitKeySucceedsButWithoutMetadataFails(t *testing.T) {
 	t.Parallel()
 	n := clitest.NewCloudNode(t)
 	assert.Contains(t, n.Expect(0, n.Tool("cfn-init")...).Stderr, "Could not find 'AWS::CloudFormation::Init'")
+	assert.FileExists(t, n.Path("lib/cfn-init/data/metadata.json"))
 	n.Cloud.Put("Node", "")
 	assert.Contains(t, n.Expect(1, n.Tool("cfn-init")...).Stderr, "does not specify any metadata")
 }

@@ -63,6 +63,7 @@ func (n *Node) init(ctx context.Context, fetched Fetched, configSets []string, r
 	if fetched.Followed {
 		n.Bookkeeping(hooks.NoteInit(n.Settings.Paths, n.ID(ctx, n.OnEC2(fetched.Target)), fetched.Stack, fetched.Snapshot))
 	}
+	n.Bookkeeping(n.saveMetadata(fetched))
 	if plan.NoInit {
 		return ErrNoInit
 	}
@@ -71,7 +72,6 @@ func (n *Node) init(ctx context.Context, fetched Fetched, configSets []string, r
 		n.Logs.Init.Error("-----------------------BUILD FAILED!------------------------")
 		return err
 	}
-	n.Bookkeeping(n.saveMetadata(fetched))
 	engine := apply.Engine{
 		Runner: inheriting{n.Runner, n.Settings.Env()}, Logs: n.Logs, Masker: n.Masker,
 		Network: n.Network(fetched.Target.Region), IMDS: n.IMDS, Stdin: os.Stdin,
