@@ -108,7 +108,7 @@ func (t Target) backUp() error {
 	backup := Target{Dir: t.Dir, Name: t.Name + ".bak", Durable: t.Durable}
 	if older, err := t.Dir.Lstat(backup.Name); err == nil && (older.IsDir() || old.IsDir()) {
 		// A folder cannot be renamed over, nor over a file.
-		if err := t.Dir.RemoveAll(backup.Name); err != nil {
+		if err := backup.vacate(older.IsDir()); err != nil {
 			return err
 		}
 	}
@@ -125,6 +125,20 @@ func (t Target) backUp() error {
 	}
 	defer content.Close()
 	return backup.File(content, AttributesOf(old))
+}
+
+// vacate frees a backup's name. A folder may be the only copy of what a link replaced, so it moves
+// on to the first free name of Name2, Name3 and so on.
+func (t Target) vacate(isFolder bool) error {
+	if !isFolder {
+		return t.Dir.Remove(t.Name)
+	}
+	for n := 2; ; n++ {
+		name := t.Name + strconv.Itoa(n)
+		if _, err := t.Dir.Lstat(name); err != nil {
+			return t.Dir.Rename(t.Name, name)
+		}
+	}
 }
 
 // AttributesOf returns an existing file's owner and mode.

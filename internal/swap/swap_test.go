@@ -58,3 +58,16 @@ func TestTheLabelIsPassedOn(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, label, string(got[:n]))
 }
+
+func TestAFolderThatWasBackedUpIsNeverDeleted(t *testing.T) {
+	t.Parallel()
+	target := existing(t)
+	require.NoError(t, target.Dir.Mkdir("f.bak", 0o755))
+	require.NoError(t, target.Dir.WriteFile("f.bak/data", []byte("only copy"), 0o644))
+	require.NoError(t, target.Dir.WriteFile("f.bak2", nil, 0o644))
+	require.NoError(t, target.Link("elsewhere", Creator, Creator))
+	for name, want := range map[string]string{"f.bak": "old", "f.bak3/data": "only copy"} {
+		kept, _ := target.Dir.ReadFile(name)
+		assert.Equal(t, want, string(kept))
+	}
+}
