@@ -201,5 +201,7 @@ func TestSysVInitServiceWithOnlyAUnit(t *testing.T) {
 	h, run := scripted(t, "/usr/sbin/update-rc.d", "/usr/bin/systemctl")
 	h.write("lib/systemd/system/s.service", "", 0o644)
 	expect(run, "/usr/bin/systemctl enable s")
-	require.NoError(t, h.apply(`services: {sysvinit: {s: {enabled: true}}}`))
+	expect(run, "/usr/bin/systemctl daemon-reload")
+	expect(run, "/usr/bin/systemctl restart s")
+	require.NoError(t, h.apply(`files: {$DIR/f: {content: x}}, services: {sysvinit: {s: {enabled: true, files: [$DIR/f]}}}`))
 }

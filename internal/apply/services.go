@@ -79,6 +79,9 @@ func (b *build) systemdControls(name string) controls {
 
 // sysvinitControls keeps systemd's where the old programs are missing, as templates use this key on any host.
 func (b *build) sysvinitControls(name string, control controls) controls {
+	// This key has always meant a full restart: a reload would leave the old program running.
+	reload := control.restart[0]
+	control.restart = []proc.Command{reload, tool(reload.Args[0], "restart", name)}
 	if b.onlyUnit(name) {
 		return control // update-rc.d refuses a service without a script
 	}
