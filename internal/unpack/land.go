@@ -115,6 +115,13 @@ func (w *writer) attributes(m member) (attributes swap.Attributes, err error) {
 }
 
 func (w *writer) writeFile(target swap.Target, m member, attributes swap.Attributes) error {
+	if m.owner == nil && w.options.Owners != nil {
+		// A zip names no owner, so a file that is replaced keeps its own.
+		if old, err := w.dir.Lstat(target.Name); err == nil && old.Mode().IsRegular() {
+			has := swap.AttributesOf(old)
+			attributes.UID, attributes.GID = has.UID, has.GID
+		}
+	}
 	err := tolerateOwner(attributes, func(attributes swap.Attributes) error {
 		if _, err := w.spool.Seek(m.offset, io.SeekStart); err != nil {
 			return err

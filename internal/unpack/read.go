@@ -15,6 +15,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/ulikunitz/xz"
+	"github.com/ulikunitz/xz/lzma"
 	"golang.org/x/sys/unix"
 )
 
@@ -48,6 +49,7 @@ type visitor func(m member, content io.Reader) error
 const (
 	gzipMagic = "\x1f\x8b"
 	xzMagic   = "\xfd7zXZ\x00"
+	lzmaMagic = "\x5d\x00\x00"
 	blockSize = 512
 )
 
@@ -111,6 +113,8 @@ func decompress(raw *bufio.Reader) (io.Reader, error) {
 		return bzip2.NewReader(raw), nil
 	case bytes.HasPrefix(head, []byte(xzMagic)):
 		return xz.NewReader(raw)
+	case bytes.HasPrefix(head, []byte(lzmaMagic)):
+		return lzma.NewReader(raw)
 	}
 	return raw, nil
 }
@@ -157,10 +161,13 @@ func walkTar(stream io.Reader, visit visitor) error {
 	}
 }
 
+// errAfterBzip2 comes once the checksum has matched, for padding such as bsdtar adds in a pipe.
+const errAfterBzip2 = bzip2.StructuralError("bad magic value in continuation file")
+
 // verifyRest reads on through the padding to the compressed stream's checksum.
 func verifyRest(stream io.Reader) error {
 	const mostPadding = 64 << 20
-	if _, err := io.Copy(io.Discard, io.LimitReader(stream, mostPadding)); err != nil {
+	if _, err := io.Copy(io.Discard, io.LimitReader(stream, mostPadding)); err != nil && !errors.Is(err, errAfterBzip2) {
 		return damaged(err)
 	}
 	return nil

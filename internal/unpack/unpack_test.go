@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/ulikunitz/xz"
+	"github.com/ulikunitz/xz/lzma"
 )
 
 // tarOf packs entries written as "dir/", "file=content", "link->target" or "hard=>file".
@@ -116,6 +117,12 @@ func TestFormatIsToldFromTheBytes(t *testing.T) {
 	for _, name := range []string{"a.tar.bz2", "a.bzip2.zip", "a.lzma.zip"} {
 		archives[name], _ = os.ReadFile(filepath.Join("testdata", name))
 	}
+	archives["padded bzip2"] = slices.Concat(archives["a.tar.bz2"], make([]byte, 512))
+	var lzmaed bytes.Buffer
+	classic, _ := lzma.NewWriter(&lzmaed)
+	_, _ = classic.Write(plain)
+	require.NoError(t, classic.Close())
+	archives["lzma"] = lzmaed.Bytes()
 	for name, data := range archives {
 		dir := filepath.Join(t.TempDir(), "new", "folder")
 		archive := open(t, data)
@@ -306,4 +313,17 @@ func TestStopsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	assert.ErrorIs(t, Extract(ctx, open(t, tarOf(t, "a=1")), t.TempDir(), Options{}), context.Canceled)
+}
+
+func TestAZipLeavesAReplacedFileItsOwner(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "a"), []byte("old"), 0o644))
+	if err := os.Chown(filepath.Join(dir, "a"), 4100, 4101); err != nil {
+		t.Skipf("cannot give a file away: %v", err)
+	}
+	options := Options{Owners: func(owner Owner) (int, int, error) { return owner.UID, owner.GID, nil }}
+	require.NoError(t, Extract(t.Context(), open(t, zipOf(t, zipped{"a", "new", 0})), dir, options))
+	assert.Equal(t, []string{"a=new"}, listing(t, dir))
+	assert.Equal(t, []uint32{4100, 4101}, []uint32{stat(t, dir, "a").Uid, stat(t, dir, "a").Gid})
 }
