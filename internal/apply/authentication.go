@@ -44,7 +44,7 @@ func newCredentials(entries []initdoc.Credential, imds *awsenv.IMDS, cfnDir stri
 
 // authoriser serves one download, with the named entry or else one that matches. Nil is anonymous.
 func (c *credentials) authoriser(address, name string) (fetch.Authoriser, error) {
-	target, err := url.Parse(address)
+	target, err := fetch.ParseURL(address)
 	if err != nil || len(c.entries) == 0 {
 		return nil, nil // the download says what is wrong with the URL
 	}

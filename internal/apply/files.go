@@ -40,7 +40,7 @@ func (b *build) files(ctx context.Context) error {
 	for _, file := range files {
 		if file.URL != "" {
 			w.downloads.add(func(ctx context.Context, get download) (*os.File, error) {
-				request := fetch.Request{Source: file.URL}
+				request := fetch.Request{Source: file.URL, Decode: true}
 				if file.Context != nil {
 					request.MaxSize = mustache.MaxSize
 				}

@@ -66,6 +66,8 @@ type Request struct {
 	SHA256 string
 	// Digest asks for Result.SHA256 even though there is nothing to compare it with.
 	Digest bool
+	// Decode undoes a Content-Encoding of gzip, which some servers apply unasked.
+	Decode bool
 	// MaxSize bounds the content. Zero leaves only the free space as a bound.
 	MaxSize int64
 }

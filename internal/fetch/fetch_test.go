@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -285,4 +286,41 @@ func TestS3(t *testing.T) {
 	require.ErrorContains(t, err, "checksum mismatch")
 	_, err = get(t, Options{}, Request{Source: "s3://b/private"})
 	require.EqualError(t, err, "download s3://b/private: HTTP 403 Forbidden")
+}
+
+func TestAURLIsSentAsPythonSendsIt(t *testing.T) {
+	t.Parallel()
+	address, _ := serve(t, func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RequestURI) })
+	for typed, sent := range map[string]string{
+		"/100%.txt":               "/100%25.txt",
+		"/x/../a+b//c?q=é|{x}%":   "/a+b//c?q=%C3%A9%7C%7Bx%7D%25",
+		"/a%2Fb c/?Signature=%2B": "/a%2Fb%20c/?Signature=%2B",
+	} {
+		got, err := get(t, Options{}, Request{Source: address + typed})
+		require.NoError(t, err)
+		assert.Equal(t, sent, got)
+	}
+}
+
+func TestACookieLastsThroughRedirects(t *testing.T) {
+	t.Parallel()
+	address, _ := serve(t, reply(302, "", "Location", "/file", "Set-Cookie", "licence=accepted"),
+		func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Header.Get("Cookie")) })
+	got, err := get(t, Options{}, Request{Source: address})
+	require.NoError(t, err)
+	assert.Equal(t, "licence=accepted", got)
+}
+
+func TestContentEncodingIsUndoneOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, _ = io.WriteString(w, content)
+	require.NoError(t, w.Close())
+	for decode, want := range map[bool]string{true: content, false: packed.String()} {
+		address, _ := serve(t, reply(200, packed.String(), "Content-Encoding", "gzip"))
+		got, err := get(t, Options{}, Request{Source: address, Decode: decode})
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+	}
 }

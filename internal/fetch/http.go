@@ -8,11 +8,13 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"net/http/cookiejar"
 	"net/url"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/hpc-agent/hpc-agent/internal/fault"
 	"github.com/hpc-agent/hpc-agent/internal/retry"
@@ -49,20 +51,24 @@ type Refusal struct {
 }
 
 func (d *download) fromHTTP(ctx context.Context) error {
-	request, err := retryablehttp.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSpace(d.Source), nil)
+	address, err := ParseURL(d.Source)
+	if err != nil {
+		return fault.Input(err)
+	}
+	request, err := retryablehttp.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return fault.Input(withoutURL(err))
 	} else if request.URL.Host == "" {
 		return fault.Inputf("the URL has no host")
 	}
-	request.URL.RawQuery = strings.ReplaceAll(request.URL.RawQuery, " ", "%20")
 	request.Header.Set("User-Agent", "hpc-agent/"+version.String())
 	// Reading the body inside the attempt is what gets a truncated one fetched again.
 	request.SetResponseHandler(d.receive)
 
 	tries := &attempts{download: d}
+	cookies, _ := cookiejar.New(nil) // some sites set one on the way to the file
 	client := &retryablehttp.Client{
-		HTTPClient: &http.Client{Transport: authorising{d, request.URL}, CheckRedirect: checkRedirect},
+		HTTPClient: &http.Client{Transport: authorising{d, request.URL}, CheckRedirect: checkRedirect, Jar: cookies},
 		RetryMax:   math.MaxInt, // tries does the counting
 		CheckRetry: func(ctx context.Context, _ *http.Response, err error) (bool, error) {
 			return tries.again(ctx, withoutURL(err)), nil
@@ -102,7 +108,16 @@ func (d *download) receive(response *http.Response) error {
 	if response.StatusCode/100 != 2 || response.StatusCode == http.StatusPartialContent {
 		return &StatusError{Status: response.StatusCode}
 	}
-	return d.store(promiseOf(response), copyFrom(response.Body))
+	promised := promiseOf(response)
+	// S3's checksum is of the object as it was stored, so that is what it must stay.
+	if !d.Decode || promised.checksum != nil || !strings.EqualFold(response.Header.Get("Content-Encoding"), "gzip") {
+		return d.store(promised, copyFrom(response.Body))
+	}
+	decoded, err := gzip.NewReader(response.Body)
+	if err != nil {
+		return fmt.Errorf("the server calls its reply gzip: %w", err)
+	}
+	return d.store(promise{size: -1}, copyFrom(decoded))
 }
 
 // authorising works below http.Client, which therefore has no credentials to copy into a redirect.
