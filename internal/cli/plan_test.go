@@ -82,6 +82,8 @@ func TestPlanDiffs(t *testing.T) {
 	require.NoError(t, os.Chmod(n.Write("a-was-private", "hush"), 0o600))
 	require.NoError(t, os.Symlink("a-was-private", n.Path("b-leads-there")))
 	n.Write("c-same", "x")
+	require.NoError(t, os.Chmod(filepath.Dir(n.Write("h-closed/old", "hush")), 0o700))
+	require.NoError(t, os.Symlink("h-closed/old", n.Path("i-leads-there")))
 	n.Write("doc.yaml", `
 AWS::CloudFormation::Init:
   configSets: {default: [one, two]}
@@ -94,6 +96,9 @@ AWS::CloudFormation::Init:
       $NODE/e-binary: {content: /w==, encoding: base64, mode: "000644"}
       $NODE/f-mode-unknown: {content: hush, mode: !Ref Mode}
       $NODE/g-twice: {content: "1\n", mode: "000644"}
+      $NODE/h-closed/old: {content: hush2}
+      $NODE/h-closed/deep/new: {content: hush}
+      $NODE/i-leads-there: {content: hush2}
   two: {files: {$NODE/d-private: {content: hush2}, $NODE/g-twice: {content: "2\n"}}}
 `)
 	var diffs []string

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"unicode/utf8"
 
@@ -16,8 +17,9 @@ import (
 )
 
 const (
-	largestDiffed    = 1 << 20
-	readableByOthers = 0o004
+	largestDiffed     = 1 << 20
+	readableByOthers  = 0o004
+	enterableByOthers = 0o001
 )
 
 // version is what stands at a path at some point of the plan.
@@ -78,12 +80,29 @@ func compare(path string, old, next version) (summary, diff string) {
 		return "write; no diff, as " + old.hidden, ""
 	case old.exists && !old.isLink && old.content == next.content:
 		return "keep the content", ""
-	case next.mode&readableByOthers == 0 || old.exists && old.mode&readableByOthers == 0:
+	case next.mode&readableByOthers == 0 || old.exists && old.mode&readableByOthers == 0 || behindClosedFolder(path):
 		return verb + "; no diff, as others cannot read it", ""
 	case !isText(old.content) || !isText(next.content):
 		return verb + "; no diff, as it is large or not text", ""
 	}
 	return verb, udiff.Unified(before, path, old.content, next.content)
+}
+
+// behindClosedFolder reports whether a folder keeps others from the file at path, or from where it leads.
+// One that lies directly in a folder like /tmp does not count: those are all private, whatever they hold.
+func behindClosedFolder(path string) bool {
+	dir, _ := filepath.EvalSymlinks(swap.NearestDir(filepath.Dir(path)))
+	target, _ := filepath.EvalSymlinks(path)
+	for _, dir := range []string{dir, filepath.Dir(target)} {
+		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			own, ownErr := os.Stat(dir)
+			parent, parentErr := os.Stat(filepath.Dir(dir))
+			if ownErr != nil || parentErr != nil || own.Mode()&enterableByOthers == 0 && parent.Mode()&fs.ModeSticky == 0 {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func isText(content string) bool {
