@@ -30,6 +30,7 @@ func (a *app) fleetStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.warnUnchecked(status)
 			if err := a.print(status, func(w io.Writer) { printFleet(w, status, all) }); err != nil || status.PublishedError == "" {
 				return err
 			}
@@ -40,6 +41,13 @@ func (a *app) fleetStatusCommand() *cobra.Command {
 	durationFlag(command, &prune, "prune", "first remove the reports that are older than this; a live node restores its own")
 	command.Flags().BoolVar(&all, "all", false, "name every node that is behind or failed, however many")
 	return command
+}
+
+// warnUnchecked leaves it to the user to name the document, as anyone may have written a report.
+func (a *app) warnUnchecked(status fleet.Status) {
+	if status.Unchecked != "" {
+		a.warn("nodes follow " + status.Unchecked + ", but were only compared with each other; give --metadata to compare them with what is published")
+	}
 }
 
 func printFleet(out io.Writer, status fleet.Status, all bool) {

@@ -40,6 +40,7 @@ func (a *app) fleetWaitCommand() *cobra.Command {
 			if status.Nodes == nil {
 				return err
 			}
+			a.warnUnchecked(status)
 			return cmp.Or(a.print(status, func(w io.Writer) { printFleet(w, status, false) }), err)
 		},
 	}

@@ -197,3 +197,14 @@ func BenchmarkStatusOf10000Reports(b *testing.B) {
 		require.Contains(b, c.Expect(0, "fleet", "status").Stdout, "10000 failed")
 	}
 }
+
+func TestStatusSaysWhenItCannotKnowWhatIsPublished(t *testing.T) {
+	t.Parallel()
+	c := onFiles(t)
+	c.release("1")
+	c.node("a", "").Expect(0, "once", "--skip", "install")
+	assert.Empty(t, c.Expect(0, "fleet", "status").Stderr)
+	c.Configure("")
+	assert.Contains(t, c.Expect(0, "fleet", "status", "--reports", c.reports).Stderr, "give --metadata")
+	assert.Contains(t, c.Expect(0, "fleet", "wait", "--nodes", "1", "--reports", c.reports).Stderr, "give --metadata")
+}

@@ -39,6 +39,8 @@ type Status struct {
 	// Unreadable groups the files that are no reports.
 	Unreadable []ErrorGroup `json:"unreadable"`
 	Pruned     int          `json:"pruned"`
+	// Unchecked is a document that nodes say they follow, if the survey was given none.
+	Unchecked string `json:"-"`
 }
 
 // NodeStatus is one node's report, judged.
@@ -143,6 +145,8 @@ func (s *Status) judge(reports []received, published bool) {
 		wanted := freshest[report.subject()].Seen
 		if published && report.Document != "" {
 			wanted = s.Published
+		} else if report.Document != "" {
+			s.Unchecked = textfile.Printable(report.Document)
 		}
 		node := NodeStatus{
 			ID: textfile.Printable(report.ID), Host: textfile.Printable(report.Host), Applied: textfile.Printable(report.Applied),
