@@ -14,6 +14,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/fault"
 	"github.com/hpc-agent/hpc-agent/internal/fleet"
+	"github.com/hpc-agent/hpc-agent/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/retry"
@@ -120,8 +121,15 @@ func (a *app) publishOnce(ctx context.Context, publisher fleet.Publisher, timeou
 	if err != nil {
 		return err
 	}
-	if err := a.printPublication(result); err != nil || len(result.InProgress) == 0 {
+	if err := a.printPublication(result); err != nil {
 		return err
+	}
+	// Nobody reads a hook's warnings, and one that succeeds is not run again.
+	if _, inHook := hooks.Enclosing(); inHook && result.Untrusted {
+		return fmt.Errorf("nodes will not use %s", result.To)
+	}
+	if len(result.InProgress) == 0 {
+		return nil
 	}
 	return fmt.Errorf("CloudFormation is still working on %s, so the nodes' hooks wait; publish again when it is done",
 		strings.Join(result.InProgress, ", "))

@@ -38,6 +38,8 @@ type Publication struct {
 	// but their hooks wait until they have been published again.
 	InProgress []string `json:"in_progress"`
 	Warnings   []string `json:"warnings"`
+	// Untrusted says that nodes would refuse the copy where it is, as when the share is not mounted.
+	Untrusted bool `json:"-"`
 }
 
 // Publish checks the document, and replaces the shared copy if that differs. With any fault in any
@@ -64,7 +66,8 @@ func (p Publisher) Publish(ctx context.Context) (Publication, error) {
 	if err := result.check(ctx, checked); err != nil {
 		return Publication{}, err
 	}
-	return result, p.store(ctx, document, encoded, &result)
+	err = p.store(ctx, document, encoded, &result)
+	return result, err
 }
 
 func encode(reading metadata.Reading) ([]byte, error) {
@@ -131,6 +134,7 @@ func (p Publisher) store(ctx context.Context, document *metadata.Document, encod
 	}
 	result.Changed = true
 	if _, err := p.To.Get(ctx, ""); errors.Is(err, storage.ErrUntrusted) {
+		result.Untrusted = true
 		result.Warnings = append(result.Warnings, "nodes will not use it: "+err.Error())
 	}
 	return nil

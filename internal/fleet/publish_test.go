@@ -14,6 +14,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/fakecloud"
 	"github.com/hpc-agent/hpc-agent/internal/fleet"
+	"github.com/hpc-agent/hpc-agent/internal/hooks"
 )
 
 func fixture(t testing.TB, name string) string {
@@ -112,6 +113,8 @@ func TestPublishingToAnUnmountedShareWarns(t *testing.T) {
 	c.release("1")
 	require.NoError(t, syscall.Chmod(c.Path("share"), 0o1777))
 	assert.Contains(t, strings.Join(c.release("2").Warnings, ""), "nodes will not use it")
+	c.Setenv(hooks.PassVariable + "=" + c.Dir)
+	assert.Contains(t, c.Expect(1, c.fromStack("Node")...).Stderr, "mount the share")
 }
 
 func TestAPublisherCanKeepRunning(t *testing.T) {
