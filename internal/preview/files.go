@@ -89,20 +89,24 @@ func compare(path string, old, next version) (summary, diff string) {
 }
 
 // behindClosedFolder reports whether a folder keeps others from the file at path, or from where it leads.
-// One that lies directly in a folder like /tmp does not count: those are all private, whatever they hold.
+// The search ends at a scratch folder, as those are all private, whatever they hold.
 func behindClosedFolder(path string) bool {
 	dir, _ := filepath.EvalSymlinks(swap.NearestDir(filepath.Dir(path)))
 	target, _ := filepath.EvalSymlinks(path)
 	for _, dir := range []string{dir, filepath.Dir(target)} {
-		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-			own, ownErr := os.Stat(dir)
-			parent, parentErr := os.Stat(filepath.Dir(dir))
-			if ownErr != nil || parentErr != nil || own.Mode()&enterableByOthers == 0 && parent.Mode()&fs.ModeSticky == 0 {
+		for ; dir != filepath.Dir(dir) && !isScratch(dir); dir = filepath.Dir(dir) {
+			if info, err := os.Stat(dir); err != nil || info.Mode()&enterableByOthers == 0 {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// isScratch recognises what mktemp -d makes.
+func isScratch(dir string) bool {
+	temporary, _ := filepath.EvalSymlinks(os.TempDir())
+	return filepath.Dir(dir) == temporary || filepath.Dir(dir) == "/tmp"
 }
 
 func isText(content string) bool {
