@@ -7,16 +7,21 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"syscall"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfncli"
 	"github.com/hpc-agent/hpc-agent/internal/cli"
 	"github.com/hpc-agent/hpc-agent/internal/loop"
+	"github.com/hpc-agent/hpc-agent/internal/proc"
 	_ "github.com/hpc-agent/hpc-agent/internal/threads" // before any other package starts up
 )
 
 func main() {
+	// CPU time is stolen from a job. With this, a usual call ends before its first garbage collection.
+	debug.SetGCPercent(300)
+	proc.AllowTimerSlack(time.Millisecond)
 	os.Exit(run(untilSignalled(), filepath.Base(os.Args[0]), os.Args[1:]))
 }
 

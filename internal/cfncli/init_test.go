@@ -46,6 +46,15 @@ func TestInitFromAFileOrStdinAsksNobody(t *testing.T) {
 	assert.Zero(t, n.Cloud.Count(fakecloud.IMDS)+n.Cloud.Count(fakecloud.CloudFormation))
 }
 
+func TestCommandsInheritNoTuning(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.PublishInit("1", `{"commands": {"a": {"command": "cat /proc/self/timerslack_ns > slack; env > env"}}}`)
+	n.Expect(0, n.Tool("cfn-init")...)
+	assert.Equal(t, "50000\n", n.Read("slack"))
+	assert.NotRegexp(t, "(?m)^GO", n.Read("env"))
+}
+
 func TestInitNeedsExactlyOneInput(t *testing.T) {
 	t.Parallel()
 	n := clitest.NewNode(t)

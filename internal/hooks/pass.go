@@ -128,7 +128,7 @@ func (p *Pass) run(ctx context.Context) (err error) {
 		return interrupted
 	}
 	for _, record := range seeds {
-		text, _ := record.Encode(seed{Node: p.store.Node, Spent: true})
+		text, _ := record.Encode(seed{seedState: seedState{Node: p.store.Node, Spent: true}})
 		if err := errors.Join(state.MakeDir(SeedDir(p.Paths), 0o755), p.write(record.Path, text, 0o600)); err != nil {
 			return err
 		}

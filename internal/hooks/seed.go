@@ -10,10 +10,17 @@ import (
 // seed is what init applied before the first pass. Without it, that pass would take an update that
 // arrived in between for its starting point, and never apply it.
 type seed struct {
-	Node  state.NodeID `json:"node"`
-	First *tree.Value  `json:"first"`
+	seedState
+	First *tree.Value `json:"first"`
 	// Later is other Metadata that a later init applied, of which a rollback to First must not be blind.
 	Later *tree.Value `json:"later,omitempty"`
+}
+
+// seedState is all that most inits need to read of a seed.
+type seedState struct {
+	Node state.NodeID `json:"node"`
+	// Digest is that of First.
+	Digest string `json:"digest,omitempty"`
 	// Spent means that a pass has seen the resource.
 	Spent bool `json:"spent,omitempty"`
 }
@@ -41,12 +48,14 @@ func NoteInit(paths config.Paths, node state.NodeID, stack string, snapshot meta
 		return nil
 	}
 	record := seedRecord(paths, stack, snapshot)
-	existing, found := loadSeed(record, node)
-	switch {
-	case !found:
-		return record.Save(seed{Node: node, First: snapshot.Metadata})
-	case existing.Spent || tree.Equal(existing.First, snapshot.Metadata):
+	current := seedState{Node: node, Digest: digest(snapshot.Metadata)}
+	known, err := state.Record[seedState]{Path: record.Path, Version: record.Version}.Load()
+	if err == nil && !known.Node.Differs(node) && (known.Spent || known.Digest == current.Digest) {
 		return nil
+	}
+	existing, found := loadSeed(record, node)
+	if !found {
+		return record.Save(seed{seedState: current, First: snapshot.Metadata})
 	}
 	existing.Later = snapshot.Metadata
 	return record.Save(existing)

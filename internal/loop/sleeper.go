@@ -14,6 +14,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/hpc-agent/hpc-agent/internal/proc"
 	"github.com/hpc-agent/hpc-agent/internal/schedule"
 )
 
@@ -48,19 +49,10 @@ func newSleeper(ownProcess bool, interval time.Duration) *sleeper {
 		runtime.GOMAXPROCS(1)
 		debug.SetGCPercent(-1)
 		debug.SetMemoryLimit(256 << 20)
-		// While any goroutine runs, the runtime's monitor thread wakes every 20 µs. Slack makes those one.
-		setTimerSlack(min(interval/100, 10*time.Millisecond))
+		proc.AllowTimerSlack(min(interval/100, 10*time.Millisecond))
 		s.allocated[0].Name = "/gc/heap/allocs:bytes"
 	}
 	return s
-}
-
-// usualTimerSlack is the kernel's default, which a worker returns to before it starts anything.
-const usualTimerSlack = 50 * time.Microsecond
-
-func setTimerSlack(slack time.Duration) {
-	// A build with cgo refuses this, and only loses some quiet.
-	_, _, _ = syscall.AllThreadsSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, uintptr(max(slack, usualTimerSlack)), 0)
 }
 
 func (s *sleeper) close() { signal.Stop(s.hangups) }

@@ -90,7 +90,6 @@ func Work(ctx context.Context, input io.Reader, verdict io.Writer) int {
 	proc.Rename("hpc-pass") // so that a hook's `pkill cfn-hup` or `pkill hpc-agent` spares it
 	// The loop, or whoever reads its output, may be gone before the hook is done.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP)
-	setTimerSlack(usualTimerSlack)
 	var j job
 	if err := json.NewDecoder(input).Decode(&j); err != nil {
 		fmt.Fprintf(verdict, "the worker got no job: %v\n", err)

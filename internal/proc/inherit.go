@@ -45,7 +45,7 @@ func startFresh(cmd *exec.Cmd) error {
 		if unix.SchedGetaffinity(1, &cpus) == nil {
 			_ = unix.SchedSetaffinity(0, &cpus)
 		}
-		started <- cmd.Start()
+		started <- startExact(cmd)
 	}()
 	return <-started
 }

@@ -157,7 +157,7 @@ func su() string {
 var errEnded = errors.New("ended early")
 
 func startAndWait(ctx context.Context, cmd *exec.Cmd, command Command, output *stream) error {
-	start := (*exec.Cmd).Start
+	start := startExact
 	if command.Fresh {
 		start = startFresh
 	}

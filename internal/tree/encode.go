@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // OneLine is v as Python's json.dumps writes it, which hooks and written files rely on:
@@ -121,10 +122,18 @@ func (e *encoder) newline(depth int) {
 func (e *encoder) quote(text string) {
 	const special, short = "\"\\\n\r\t\b\f", `"\nrtbf`
 	e.out.WriteByte('"')
-	for _, r := range text {
-		if r >= ' ' && r <= '~' && r != '"' && r != '\\' {
-			e.out.WriteRune(r)
-		} else if i := strings.IndexRune(special, r); i >= 0 {
+	for text != "" {
+		plain := 0
+		for plain < len(text) && text[plain] >= ' ' && text[plain] <= '~' && text[plain] != '"' && text[plain] != '\\' {
+			plain++
+		}
+		e.out.WriteString(text[:plain])
+		r, size := utf8.DecodeRuneInString(text[plain:])
+		text = text[plain+size:]
+		if size == 0 {
+			break
+		}
+		if i := strings.IndexRune(special, r); i >= 0 {
 			e.out.WriteByte('\\')
 			e.out.WriteByte(short[i])
 		} else {
