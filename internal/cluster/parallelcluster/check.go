@@ -40,6 +40,10 @@ func (p *Provider) checkTemplate(t *template.Template, in cluster.Input, region 
 		if strings.HasPrefix(resource.Key, "Fn::") && (resource.Key == "Fn::Transform" || strings.Contains(template.Compact(resource.Value), clusterType)) {
 			report.Errorf(t.At("Resources", resource.Key), "may make clusters whose names cannot be checked beforehand; write the resources out")
 		}
+		if properties := resource.Value.Get("Properties"); properties.Get("ServiceToken") != nil && properties.Get("ClusterConfiguration") != nil &&
+			properties.Get("ClusterName") != nil && template.Text(resource.Value.Get("Type")) != clusterType {
+			report.Errorf(t.At("Resources", resource.Key, "Type"), "must be %s, or the cluster's name is not checked against existing ones", clusterType)
+		}
 	}
 	if len(t.Resources(clusterType)) == 0 {
 		report.Errorf(t.At("Resources"), "holds no %s", clusterType)

@@ -1,6 +1,7 @@
 package parallelcluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -25,6 +26,9 @@ func (p *Provider) Delete(ctx context.Context, name string, keep cluster.Keep) (
 	case name != w.name() && name != w.handle():
 		return cluster.Change{}, fmt.Errorf("cluster %s is part of stack %s; to delete all of that, name the stack", name, w.name())
 	case w.StackStatus == types.StackStatusDeleteInProgress:
+		if keep.Cluster && slices.ContainsFunc(members(w.template), func(m member) bool { return !m.retained() }) {
+			return cluster.Change{}, fmt.Errorf("it is too late for --retain: stack %s is already being deleted, with its cluster", w.name())
+		}
 		return p.attach(w, types.StackStatusDeleteComplete), nil
 	case aws.ToBool(w.EnableTerminationProtection):
 		return cluster.Change{}, fmt.Errorf("stack %s has termination protection; turn that off first", w.name())
@@ -35,6 +39,7 @@ func (p *Provider) Delete(ctx context.Context, name string, keep cluster.Keep) (
 		return cluster.Change{}, err
 	}
 	change, final := cluster.Change{}, w.template
+	var doomed *template.Template
 	switch {
 	case w.StackStatus == types.StackStatusRollbackComplete:
 		change.Losses = []string{"stack " + w.name() + ", which holds nothing but the events of its failure"}
@@ -50,13 +55,19 @@ func (p *Provider) Delete(ctx context.Context, name string, keep cluster.Keep) (
 		}
 		fallthrough
 	default:
-		final = p.without(w, final, keep.Resources)
-		if err := p.checkOwned(ctx, w, final, nil); err != nil {
+		doomed = p.without(w, final, keep.Resources)
+		if err := p.checkOwned(ctx, w, doomed, nil); err != nil {
 			return change, err
 		}
-		change.Losses = append(losses(final, nil), "stack "+w.name())
+		change.Losses = append(losses(doomed, nil), "stack "+w.name())
 	}
 	change.Steps = append(change.Steps, cluster.Step{Title: "Deleting stack " + w.name(), Start: func(ctx context.Context) (cluster.Operation, error) {
+		// The question may have been open for a while.
+		if doomed != nil {
+			if err := cmp.Or(p.checkUnchanged(ctx, w, final), p.checkOwned(ctx, w, doomed, nil)); err != nil {
+				return nil, err
+			}
+		}
 		input := &cloudformation.DeleteStackInput{StackName: w.StackId, RetainResources: keep.Resources, ClientRequestToken: new(newToken())}
 		return p.start(ctx, w, types.StackStatusDeleteComplete, nil, *input.ClientRequestToken, func() error {
 			_, err := call(ctx, p, "DeleteStack", p.client.DeleteStack, input)

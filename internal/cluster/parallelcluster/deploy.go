@@ -59,14 +59,14 @@ func (p *Provider) Create(ctx context.Context, in cluster.Input) (cluster.Change
 }
 
 func (p *Provider) resumeCreate(ctx context.Context, stack *types.Stack, t *template.Template) (cluster.Change, error) {
-	name, status := aws.ToString(stack.StackName), stack.StackStatus
-	if status != types.StackStatusCreateInProgress && status != types.StackStatusRollbackInProgress {
-		return cluster.Change{}, fmt.Errorf("stack %s already exists and is %s. %s", name, status,
-			cmp.Or(p.wayOut(stack), "If it is yours, change it with `hpc-agent cluster update`"))
-	}
 	w, err := p.open(ctx, stack)
 	if err != nil {
-		return cluster.Change{}, err
+		return cluster.Change{}, fmt.Errorf("stack %s already exists: %w", aws.ToString(stack.StackName), err)
+	}
+	name, status := w.name(), w.StackStatus
+	if status != types.StackStatusCreateInProgress && status != types.StackStatusRollbackInProgress {
+		return cluster.Change{}, fmt.Errorf("stack %s already exists and is %s. %s", name, status,
+			cmp.Or(p.wayOut(w.handle(), status), "If it is yours, change it with `hpc-agent cluster update`"))
 	}
 	if diff(w.template, t) != "" {
 		return cluster.Change{}, fmt.Errorf("stack %s already exists: it is being created from another template or other parameters", name)
@@ -123,11 +123,7 @@ func (p *Provider) create(ctx context.Context, name string, t *template.Template
 
 // holds reports whether a stack is on its way to t, or there.
 func (p *Provider) holds(ctx context.Context, id string, t *template.Template) bool {
-	stack, _ := p.stack(ctx, id)
-	if stack == nil {
-		return false
-	}
-	w, err := p.open(ctx, stack)
+	w, err := p.reopen(ctx, id)
 	return err == nil && diff(w.template, t) == ""
 }
 
@@ -250,9 +246,24 @@ func (p *Provider) change(ctx context.Context, old *wrapper, next *template.Temp
 		}
 		from = &s
 	}
-	start := func(ctx context.Context) (cluster.Operation, error) { return p.update(ctx, old, next, from) }
+	start := func(ctx context.Context) (cluster.Operation, error) {
+		// The question may have been open for a while.
+		if err := cmp.Or(p.checkUnchanged(ctx, old, old.template), p.guard(ctx, next, old), p.checkOwned(ctx, old, old.template, next)); err != nil {
+			return nil, err
+		}
+		return p.update(ctx, old, next, from)
+	}
 	change.Steps = []cluster.Step{{Title: "Updating stack " + old.name(), Start: start}}
 	return change, nil
+}
+
+// checkUnchanged refuses to act on a plan that was made for a stack holding t, once it holds something else.
+func (p *Provider) checkUnchanged(ctx context.Context, w *wrapper, t *template.Template) error {
+	now, err := p.reopen(ctx, aws.ToString(w.StackId))
+	if err == nil && diff(now.template, t) != "" {
+		err = fmt.Errorf("stack %s has changed since it was read, so nothing was done; run the same command again", w.name())
+	}
+	return err
 }
 
 // mayHideChange reports whether only CloudFormation can tell that an equal template changes nothing.
@@ -270,7 +281,7 @@ func (p *Provider) ready(w *wrapper) error {
 		types.StackStatusUpdateFailed, types.StackStatusImportComplete, types.StackStatusImportRollbackComplete:
 		return nil
 	default:
-		return fmt.Errorf("stack %s is %s. %s", w.name(), w.StackStatus, cmp.Or(p.wayOut(w.Stack), "Try again when that has ended"))
+		return fmt.Errorf("stack %s is %s. %s", w.name(), w.StackStatus, cmp.Or(p.wayOut(w.handle(), w.StackStatus), "Try again when that has ended"))
 	}
 }
 

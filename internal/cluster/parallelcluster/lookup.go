@@ -33,8 +33,15 @@ type wrapper struct {
 
 func (w *wrapper) name() string { return aws.ToString(w.StackName) }
 
-// handle is the NAME that commands know the wrapper by.
-func (w *wrapper) handle() string { return strings.TrimSuffix(w.name(), wrapperSuffix) }
+// handle is the shortest NAME that commands know the wrapper by.
+func (w *wrapper) handle() string { return handle(w.name(), clusterNames(w.template)) }
+
+func handle(stack string, clusters []string) string {
+	if name := strings.TrimSuffix(stack, wrapperSuffix); slices.Contains(clusters, name) {
+		return name
+	}
+	return stack
+}
 
 func (w *wrapper) parameters() map[string]string {
 	values := map[string]string{}
@@ -79,6 +86,27 @@ func (p *Provider) open(ctx context.Context, stack *types.Stack) (*wrapper, erro
 	return w, nil
 }
 
+// reopen reads a stack and its template anew.
+func (p *Provider) reopen(ctx context.Context, id string) (*wrapper, error) {
+	stack, err := p.stack(ctx, id)
+	if err != nil || stack == nil {
+		return nil, cmp.Or(err, fmt.Errorf("stack %s is gone", id))
+	}
+	return p.open(ctx, stack)
+}
+
+// namesake opens the stack NAME-hpc-agent, if there is one that is not itself a cluster.
+func (p *Provider) namesake(ctx context.Context, name string) (*wrapper, error) {
+	if len(name+wrapperSuffix) > longestStackName {
+		return nil, nil
+	}
+	stack, err := p.stack(ctx, name+wrapperSuffix)
+	if err != nil || stack == nil || isCluster(stack) {
+		return nil, err
+	}
+	return p.open(ctx, stack)
+}
+
 // find looks NAME up as a cluster or as a stack. It returns the wrapper, or else a cluster that has none.
 func (p *Provider) find(ctx context.Context, name string) (*wrapper, *types.Stack, error) {
 	if !cluster.IsName(name, "-", longestStackName) {
@@ -87,14 +115,11 @@ func (p *Provider) find(ctx context.Context, name string) (*wrapper, *types.Stac
 	if err := p.connect(ctx, ""); err != nil {
 		return nil, nil, err
 	}
-	var stack *types.Stack
-	var err error
-	if len(name+wrapperSuffix) <= longestStackName {
-		stack, err = p.stack(ctx, name+wrapperSuffix)
+	w, err := p.namesake(ctx, name)
+	if err != nil || w != nil && slices.Contains(clusterNames(w.template), name) {
+		return w, nil, err
 	}
-	if err == nil && stack == nil {
-		stack, err = p.stack(ctx, name)
-	}
+	stack, err := p.stack(ctx, name)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -104,7 +129,7 @@ func (p *Provider) find(ctx context.Context, name string) (*wrapper, *types.Stac
 	if isCluster(stack) {
 		return p.wrapperOf(ctx, stack)
 	}
-	w, err := p.open(ctx, stack)
+	w, err = p.open(ctx, stack)
 	if err == nil && len(w.template.Resources(clusterType)) == 0 {
 		return nil, nil, fmt.Errorf("stack %s holds no ParallelCluster cluster", w.name())
 	}

@@ -56,6 +56,7 @@ func (p *Provider) resized(w *wrapper, id string, size cluster.Size) (*template.
 	for _, m := range members(next) {
 		checkScheduling(newSection(m.configuration().Get("Scheduling"), fault.Place{Path: "Scheduling"}, &report))
 	}
+	checkFixed(w.template, next, &report) // a count's parameter may have other uses
 	if err := report.Err(); err != nil {
 		return nil, err
 	}

@@ -20,7 +20,8 @@ import (
 type watch struct {
 	*Provider
 	trail
-	goal types.StackStatus
+	handle string
+	goal   types.StackStatus
 	// before is the stack as it was when the request was sent. It is nil once the stack has moved on.
 	before   *types.Stack
 	clusters []*trail
@@ -37,7 +38,7 @@ type trail struct {
 }
 
 func (p *Provider) newWatch(name string, goal types.StackStatus, clusters []string) *watch {
-	w := &watch{Provider: p, trail: trail{name: name}, goal: goal}
+	w := &watch{Provider: p, trail: trail{name: name}, handle: handle(name, clusters), goal: goal}
 	for _, name := range clusters {
 		w.clusters = append(w.clusters, &trail{name: name})
 	}
@@ -202,7 +203,7 @@ func (w *watch) explain(ctx context.Context, stack *types.Stack) error {
 	if group := w.logGroup(stack); group != "" {
 		lines = append(lines, "The provider's log group: "+group)
 	}
-	if way := w.wayOut(stack); way != "" {
+	if way := w.wayOut(w.handle, stack.StackStatus); way != "" {
 		lines = append(lines, way)
 	}
 	return errors.New(strings.Join(lines, "\n"))
@@ -236,9 +237,9 @@ func (w *watch) logGroup(stack *types.Stack) string {
 }
 
 // wayOut says what to do with a stack that is stuck, and nothing for any other.
-func (p *Provider) wayOut(stack *types.Stack) string {
-	target := (&wrapper{Stack: stack}).handle() + " --region " + p.config.Region
-	switch stack.StackStatus {
+func (p *Provider) wayOut(name string, status types.StackStatus) string {
+	target := name + " --region " + p.config.Region
+	switch status {
 	case types.StackStatusUpdateRollbackFailed:
 		return "To continue the rollback, run: hpc-agent cluster recover " + target
 	case types.StackStatusCreateFailed, types.StackStatusRollbackComplete, types.StackStatusRollbackFailed:
