@@ -138,8 +138,8 @@ func mayHideChange(old, next *template.Template) bool {
 // checkFixed refuses what ROS could only do by replacing a cluster.
 func checkFixed(old *deployment, next *template.Template, file string, report *fault.Report) {
 	for _, id := range clusters(old.template) {
-		if !slices.Contains(clusters(next), id) {
-			report.Errorf(fault.Place{File: file}, "no longer has the cluster %s, which an update would destroy; keep its logical id, or use delete", id)
+		if !slices.Contains(clusters(next), id) || !old.template.Survives(id, next) {
+			report.Errorf(fault.Place{File: file}, "may no longer have the cluster %s, which an update would destroy; keep its logical id, Count and Condition, or use delete", id)
 			continue
 		}
 		keepHiddenValues(old, next, id, report)

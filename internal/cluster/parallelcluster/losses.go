@@ -16,6 +16,11 @@ func losses(old, next *template.Template) []string {
 	deployed := members(old)
 	for _, id := range old.Removed(next) {
 		m, isMember := findMember(deployed, id)
+		if next != nil && !m.retained() {
+			if maybe, _ := next.Exists(id); maybe {
+				lost = append(lost, "if its Condition, which only CloudFormation can work out, turns out false:")
+			}
+		}
 		switch {
 		case !isMember:
 			lost = append(lost, old.Describe(id))

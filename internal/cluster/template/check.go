@@ -134,25 +134,3 @@ func (t *Template) checkCycles(needs map[string][]string, report *fault.Report) 
 		visit(id, nil)
 	}
 }
-
-// Removed names the resources that go, and are not retained, when t gives way to next. With a nil
-// next it names all that deleting the stack takes along.
-func (t *Template) Removed(next *Template) []string {
-	var ids []string
-	for _, resource := range t.Root.Get("Resources").Members() {
-		existed, _ := t.Exists(resource.Key)
-		stays := false
-		if next != nil {
-			stays, _ = next.Exists(resource.Key)
-		}
-		if existed && !stays && !strings.HasPrefix(Text(resource.Value.Get("DeletionPolicy")), "Retain") {
-			ids = append(ids, resource.Key)
-		}
-	}
-	return ids
-}
-
-// Describe names a resource with its type.
-func (t *Template) Describe(id string) string {
-	return fmt.Sprintf("resource %s (%s)", id, Text(t.Root.Get("Resources", id, "Type")))
-}
