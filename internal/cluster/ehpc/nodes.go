@@ -66,10 +66,17 @@ func (p *Provider) tasks(ctx context.Context, q query) ([]task, error) {
 // watchTask follows one of E-HPC's tasks.
 func (p *Provider) watchTask(id, taskID string) cluster.Operation {
 	var last task
+	looksLeft := 60 // the list may lag behind the request
 	return func(ctx context.Context) (cluster.Progress, error) {
 		tasks, err := p.tasks(ctx, query{"ClusterId": id, "TaskId": taskID})
 		i := slices.IndexFunc(tasks, func(t task) bool { return t.TaskID == taskID })
 		if err != nil || i < 0 {
+			if looksLeft--; looksLeft == 0 {
+				return cluster.Progress{
+					Status: "task " + taskID + " is not listed", Done: true,
+					Failure: fmt.Errorf("E-HPC does not list task %s, so its outcome is unknown; check the nodes before you scale again", taskID),
+				}, err
+			}
 			return cluster.Progress{Status: "task " + taskID + " is not listed yet"}, err
 		}
 		t := tasks[i]

@@ -42,23 +42,46 @@ func (p *Provider) Scale(ctx context.Context, name string, size cluster.Size) (c
 		return cluster.Change{}, err
 	}
 	// Counting beside an unfinished task would add or release its nodes a second time.
-	tasks, err := p.tasks(ctx, query{"ClusterId": r.id})
+	tasks, err := r.unfinished(ctx)
 	if err != nil {
 		return cluster.Change{}, err
 	}
 	waiting := cluster.Change{Then: r.plan}
 	for _, t := range tasks {
-		if t.Status == "Processing" && (t.TaskType == addTask || t.TaskType == releaseTask) {
-			waiting.Steps = append(waiting.Steps, cluster.Step{
-				Title: "Re-attaching to " + t.TaskType + " task " + t.TaskID,
-				Start: func(context.Context) (cluster.Operation, error) { return p.watchTask(r.id, t.TaskID), nil },
-			})
-		}
+		waiting.Steps = append(waiting.Steps, cluster.Step{
+			Title: "Re-attaching to " + t.TaskType + " task " + t.TaskID,
+			Start: func(context.Context) (cluster.Operation, error) { return p.watchTask(r.id, t.TaskID), nil },
+		})
 	}
 	if waiting.Steps != nil {
 		return waiting, nil
 	}
 	return r.plan(ctx)
+}
+
+// unfinished lists the tasks that are still adding or releasing nodes.
+func (r resize) unfinished(ctx context.Context) ([]task, error) {
+	tasks, err := r.tasks(ctx, query{"ClusterId": r.id})
+	return slices.DeleteFunc(tasks, func(t task) bool {
+		return t.Status != "Processing" || t.TaskType != addTask && t.TaskType != releaseTask
+	}), err
+}
+
+// asPlanned lists the nodes just before a step, and refuses it if someone else has resized the cluster
+// while a question was open or an earlier step ran.
+func (r resize) asPlanned(ctx context.Context, have int) ([]node, error) {
+	tasks, err := r.unfinished(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(tasks) > 0 {
+		return nil, fmt.Errorf("someone else has started the %s task %s; run the same command to wait for it and count anew", tasks[0].TaskType, tasks[0].TaskID)
+	}
+	nodes, err := r.computeNodes(ctx, r.id)
+	if err == nil && len(nodes) != have {
+		err = fmt.Errorf("%s now has %d compute nodes, not %d; run the same command to count anew", r.id, len(nodes), have)
+	}
+	return nodes, err
 }
 
 func (r resize) plan(ctx context.Context) (cluster.Change, error) {
@@ -123,6 +146,9 @@ func (r resize) newNodes(info clusterInfo) query {
 
 func (r resize) add(like query, count, expected int) cluster.Step {
 	return cluster.Step{Title: fmt.Sprintf("Adding %d compute nodes to %s", count, r.id), Start: func(ctx context.Context) (cluster.Operation, error) {
+		if _, err := r.asPlanned(ctx, expected-count); err != nil {
+			return nil, err
+		}
 		q := maps.Clone(like)
 		q["Count"], q["MinCount"], q["ClientToken"] = strconv.Itoa(count), strconv.Itoa(count), newToken()
 		var started task
@@ -156,8 +182,7 @@ func (r resize) choose(nodes []node) ([]node, error) {
 func (r resize) release(batch []node, expected int) cluster.Step {
 	chosen := func(n node) bool { return slices.ContainsFunc(batch, func(b node) bool { return b.ID == n.ID }) }
 	return cluster.Step{Title: fmt.Sprintf("Releasing %d compute nodes of %s", len(batch), r.id), Start: func(ctx context.Context) (cluster.Operation, error) {
-		// The question may have been open for a while.
-		nodes, err := r.computeNodes(ctx, r.id)
+		nodes, err := r.asPlanned(ctx, expected+len(batch))
 		if err != nil {
 			return nil, err
 		}
