@@ -24,41 +24,79 @@ func passwords(t *template.Template) []*tree.Value {
 	return found
 }
 
-// markSecrets makes every parameter secret that reaches a password, whether it has NoEcho or not.
-func markSecrets(t *template.Template) {
+// sources follows a template's passwords back to the texts and the parameters that they are made of.
+type sources struct {
+	template          *template.Template
+	texts, parameters []string
+	locals            map[string]bool
+}
+
+func sourcesOf(t *template.Template) *sources {
+	s := &sources{template: t, locals: map[string]bool{}}
 	for _, password := range passwords(t) {
-		for _, reference := range t.References(password, fault.Place{}) {
-			if t.Root.Get("Parameters", reference.Name) != nil {
-				t.Secret[reference.Name] = true
+		s.texts = append(s.texts, template.Text(t.Resolve(password)))
+		s.follow(password)
+	}
+	return s
+}
+
+func (s *sources) follow(v *tree.Value) {
+	for _, reference := range s.template.References(v, fault.Place{}) {
+		if s.template.Root.Get("Parameters", reference.Name) != nil {
+			s.parameters = append(s.parameters, reference.Name)
+		} else if local := s.template.Root.Get("Locals", reference.Name, "Value"); local != nil && !s.locals[reference.Name] {
+			s.locals[reference.Name] = true
+			s.follow(local)
+		}
+	}
+	s.collect(v)
+}
+
+// collect takes every text below v, except those that only name or arrange something.
+func (s *sources) collect(v *tree.Value) {
+	name, argument := template.Function(v)
+	switch items := template.Items(argument); {
+	case name == "Ref" || name == "Fn::GetAtt":
+	case name == "Fn::FindInMap" && len(items) == 3:
+		for _, entry := range s.lookUp(s.lookUp(s.lookUp([]*tree.Value{s.template.Root.Get("Mappings")}, items[0]), items[1]), items[2]) {
+			s.collect(entry)
+		}
+	case (name == "Fn::If" || name == "Fn::Join" || name == "Fn::Select") && len(items) > 0:
+		s.collect(tree.NewList(items[1:]...))
+	default:
+		s.texts = append(s.texts, template.Text(v))
+		for _, item := range template.Items(v) {
+			s.collect(item)
+		}
+		for _, field := range v.Members() {
+			s.collect(field.Value)
+		}
+	}
+}
+
+// lookUp lists the members of tables that key may name: all of them, unless it is plain text.
+func (s *sources) lookUp(tables []*tree.Value, key *tree.Value) []*tree.Value {
+	var found []*tree.Value
+	for _, table := range tables {
+		for _, field := range table.Members() {
+			if template.IsFunction(key) || field.Key == template.Text(key) {
+				found = append(found, field.Value)
 			}
 		}
+	}
+	return found
+}
+
+// markSecrets makes every parameter secret that reaches a password, whether it has NoEcho or not.
+func markSecrets(t *template.Template) {
+	for _, name := range sourcesOf(t).parameters {
+		t.Secret[name] = true
 	}
 }
 
 // secrets lists the texts in a template, or given to it, that are or make up a password.
 func secrets(t *template.Template) []string {
-	found := t.Secrets()
-	var literals func(v *tree.Value)
-	literals = func(v *tree.Value) {
-		found = append(found, template.Text(t.Resolve(v)))
-		switch name, argument := template.Function(v); name {
-		case "Fn::If", "Fn::Join", "Fn::Select": // the first item is a name, a separator or an index
-			for i, item := range template.Items(argument) {
-				if i > 0 {
-					literals(item)
-				}
-			}
-		case "Fn::Sub", "Fn::Base64":
-			literals(argument)
-		}
-		for _, item := range template.Items(v) {
-			literals(item)
-		}
-	}
-	for _, password := range passwords(t) {
-		literals(password)
-	}
-	return slices.DeleteFunc(found, func(text string) bool { return text == "" })
+	return slices.DeleteFunc(append(t.Secrets(), sourcesOf(t).texts...), func(text string) bool { return text == "" })
 }
 
 // liftPasswords moves a cluster's literal password into a NoEcho parameter, so that the template,

@@ -49,6 +49,7 @@ func (t *Template) NoEcho(name string) bool {
 // It returns the names of those left without one.
 func (t *Template) Bind(arguments []Argument, deployed map[string]string, report *fault.Report) (missing []string) {
 	clear(t.conditions)
+	t.previous = deployed
 	declared := t.Root.Get("Parameters")
 	given := map[string]Argument{}
 	for _, argument := range arguments {
@@ -107,12 +108,19 @@ func (t *Template) Value(name string) (string, bool) {
 	return text, known
 }
 
-// Secrets lists the known values and the defaults of secret parameters.
+// Secrets lists the values that secret parameters have, had or may have.
 func (t *Template) Secrets() []string {
 	var values []string
 	for name, hidden := range t.Secret {
-		if hidden {
-			values = append(values, t.texts[name], Text(t.Root.Get("Parameters", name, "Default")))
+		if !hidden {
+			continue
+		}
+		if values = append(values, t.texts[name]); !Hidden(t.previous[name]) {
+			values = append(values, t.previous[name])
+		}
+		declared := t.Root.Get("Parameters", name)
+		for _, v := range []*tree.Value{t.values[name], declared.Get("Default"), declared.Get("AllowedValues")} {
+			Walk(v, fault.Place{}, func(part *tree.Value, _ fault.Place) { values = append(values, Text(part)) })
 		}
 	}
 	return values

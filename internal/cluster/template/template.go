@@ -31,7 +31,9 @@ type Template struct {
 	file    string
 	dialect Dialect
 	// texts has every value that is known: given, kept from the deployed stack, or default.
-	texts      map[string]string
+	texts map[string]string
+	// previous has the deployed stack's values.
+	previous   map[string]string
 	values     map[string]*tree.Value
 	conditions map[string]truth
 }
