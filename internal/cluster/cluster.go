@@ -5,8 +5,11 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -160,4 +163,17 @@ type Progress struct {
 // Event is something that happened to a resource.
 type Event struct {
 	Resource, Status, Reason string
+}
+
+// NewToken makes the token of one request, which lets the service recognise its retries.
+func NewToken() string { return "hpc-agent-" + rand.Text() }
+
+// Failure explains a stack's bad end by its causes, the root first, and any advice that is not empty.
+func Failure(stack, status string, causes []string, advice ...string) error {
+	lines := []string{fmt.Sprintf("stack %s ended as %s", stack, status)}
+	for i, cause := range causes {
+		lines = append(lines, [...]string{"Root cause: ", "Which led to: "}[min(i, 1)]+cause)
+	}
+	lines = append(lines, advice...)
+	return errors.New(strings.Join(slices.DeleteFunc(lines, func(line string) bool { return line == "" }), "\n"))
 }

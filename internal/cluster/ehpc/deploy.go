@@ -3,7 +3,6 @@ package ehpc
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,11 +16,9 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/tree"
 )
 
-func newToken() string { return "hpc-agent-" + rand.Text() }
-
 // request is what CreateStack and UpdateStack have in common. Its token serves every retry.
 func (p *Provider) request(t *template.Template) query {
-	q := query{"TemplateBody": template.Compact(t.Root), "ClientToken": newToken(), "DisableRollback": strconv.FormatBool(p.env.NoRollback)}
+	q := query{"TemplateBody": template.Compact(t.Root), "ClientToken": cluster.NewToken(), "DisableRollback": strconv.FormatBool(p.env.NoRollback)}
 	for i, name := range slices.Sorted(maps.Keys(t.Given)) {
 		q[fmt.Sprintf("Parameters.%d.ParameterKey", i+1)] = name
 		q[fmt.Sprintf("Parameters.%d.ParameterValue", i+1)] = t.Given[name]

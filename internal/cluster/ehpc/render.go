@@ -78,11 +78,7 @@ func wrap(in cluster.Input, report *fault.Report) *tree.Value {
 			properties.Set(argument.Name, argument.Value)
 		}
 	}
-	template.Walk(properties, at, func(v *tree.Value, at fault.Place) {
-		if template.IsFunction(v) {
-			report.Errorf(at, "ROS would evaluate this; put text in quotes, or use a template")
-		}
-	})
+	template.CheckLiteral("ROS", properties, at, report)
 	outputs := tree.NewMap()
 	for _, attribute := range attributes() {
 		outputs.Set(attribute, tree.NewMap().Set("Value", template.GetAtt(clusterID, attribute)))

@@ -150,7 +150,7 @@ func (r resize) add(like query, count, expected int) cluster.Step {
 			return nil, err
 		}
 		q := maps.Clone(like)
-		q["Count"], q["MinCount"], q["ClientToken"] = strconv.Itoa(count), strconv.Itoa(count), newToken()
+		q["Count"], q["MinCount"], q["ClientToken"] = strconv.Itoa(count), strconv.Itoa(count), cluster.NewToken()
 		var started task
 		if err := r.call(ctx, r.ehpc, "AddNodes", q, &started); err != nil {
 			return nil, err

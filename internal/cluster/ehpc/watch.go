@@ -3,7 +3,6 @@ package ehpc
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -106,17 +105,10 @@ func (w *watch) look(ctx context.Context) (cluster.Progress, error) {
 }
 
 func (w *watch) explain(s stack) error {
-	lines := []string{fmt.Sprintf("stack %s ended as %s", s.Name, s.Status)}
 	if len(w.failures) == 0 {
 		w.failures = []string{s.StatusReason}
 	}
-	for i, failure := range w.failures {
-		lines = append(lines, [...]string{"Root cause: ", "Which led to: "}[min(i, 1)]+failure)
-	}
-	if way := w.wayOut(s); way != "" {
-		lines = append(lines, way)
-	}
-	return errors.New(strings.Join(lines, "\n"))
+	return cluster.Failure(s.Name, s.Status, w.failures, w.wayOut(s))
 }
 
 // wayOut says what to do with a stack that is stuck, and nothing for any other.

@@ -121,22 +121,6 @@ func checkRegion(configuration *tree.Value, at fault.Place, region string, compl
 	}
 }
 
-// checkLiteral refuses whatever CloudFormation would not pass on as the user wrote it.
-func checkLiteral(configuration *tree.Value, at fault.Place, report *fault.Report) {
-	const dynamic = "{{resolve:"
-	checkNulls(configuration, at, report)
-	template.Walk(configuration, at, func(v *tree.Value, at fault.Place) {
-		if strings.Contains(v.Text, dynamic) {
-			report.Errorf(at, "CloudFormation would replace %s...}} with a stored value; if that is meant, use a template", dynamic)
-		}
-		for _, field := range v.Fields {
-			if field.Key == "Ref" || strings.HasPrefix(field.Key, "Fn::") || strings.Contains(field.Key, dynamic) {
-				report.Errorf(at.Key(field.Key, field.Line), "CloudFormation would evaluate this; put text in quotes, or use a template")
-			}
-		}
-	})
-}
-
 func checkNulls(root *tree.Value, at fault.Place, report *fault.Report) {
 	template.Walk(root, at, func(v *tree.Value, at fault.Place) {
 		if v.Is(tree.Null) {

@@ -58,7 +58,11 @@ func checkScheduling(scheduling section) {
 	for _, queue := range scheduling.named("SlurmQueues") {
 		queue.keys("Name Networking ComputeResources",
 			"CapacityType AllocationStrategy CapacityReservationTarget ComputeSettings CustomActions CustomSlurmSettings HealthChecks Iam Image JobExclusiveAllocation Tags")
+		queue.child("Networking").keys("SubnetIds", "AssignPublicIp SecurityGroups AdditionalSecurityGroups PlacementGroup Proxy")
 		for _, compute := range queue.named("ComputeResources") {
+			if compute.value != nil && (compute.value.Get("InstanceType") == nil) == (compute.value.Get("Instances") == nil) {
+				compute.report.Errorf(compute.at, "needs either InstanceType or Instances")
+			}
 			compute.keys("Name", "InstanceType Instances MinCount MaxCount SpotPrice Efa DisableSimultaneousMultithreading SchedulableMemory "+
 				"CapacityReservationTarget Networking HealthChecks CustomSlurmSettings Tags StaticNodePriority DynamicNodePriority LaunchTemplateOverrides")
 			least, leastKnown := compute.count("MinCount", 0, defaultMin)

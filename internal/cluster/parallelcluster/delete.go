@@ -68,7 +68,7 @@ func (p *Provider) Delete(ctx context.Context, name string, keep cluster.Keep) (
 				return nil, err
 			}
 		}
-		input := &cloudformation.DeleteStackInput{StackName: w.StackId, RetainResources: keep.Resources, ClientRequestToken: new(newToken())}
+		input := &cloudformation.DeleteStackInput{StackName: w.StackId, RetainResources: keep.Resources, ClientRequestToken: new(cluster.NewToken())}
 		return p.start(ctx, w, types.StackStatusDeleteComplete, nil, *input.ClientRequestToken, func() error {
 			_, err := call(ctx, p, "DeleteStack", p.client.DeleteStack, input)
 			return err
@@ -182,7 +182,7 @@ func (p *Provider) Recover(ctx context.Context, name string) (cluster.Change, er
 		title += ", skipping " + strings.Join(skip, ", ")
 	}
 	return cluster.Change{Steps: []cluster.Step{{Title: title, Start: func(ctx context.Context) (cluster.Operation, error) {
-		input := &cloudformation.ContinueUpdateRollbackInput{StackName: w.StackId, ResourcesToSkip: skip, ClientRequestToken: new(newToken())}
+		input := &cloudformation.ContinueUpdateRollbackInput{StackName: w.StackId, ResourcesToSkip: skip, ClientRequestToken: new(cluster.NewToken())}
 		return p.start(ctx, w, goal, nil, *input.ClientRequestToken, func() error {
 			_, err := call(ctx, p, "ContinueUpdateRollback", p.client.ContinueUpdateRollback, input)
 			return err

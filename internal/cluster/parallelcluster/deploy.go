@@ -3,7 +3,6 @@ package parallelcluster
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,8 +21,6 @@ import (
 func capabilities() []types.Capability {
 	return []types.Capability{types.CapabilityCapabilityIam, types.CapabilityCapabilityNamedIam, types.CapabilityCapabilityAutoExpand}
 }
-
-func newToken() string { return "hpc-agent-" + rand.Text() }
 
 // begin refuses a faulty file before it looks for credentials, and then looks the input's stack up.
 func (p *Provider) begin(ctx context.Context, in cluster.Input, update bool) (*types.Stack, error) {
@@ -99,7 +96,7 @@ func (p *Provider) guard(ctx context.Context, next *template.Template, old *wrap
 
 func (p *Provider) create(ctx context.Context, name string, t *template.Template, source source) (cluster.Operation, error) {
 	input := &cloudformation.CreateStackInput{
-		StackName: &name, Parameters: parameters(t, nil), Capabilities: capabilities(), ClientRequestToken: new(newToken()),
+		StackName: &name, Parameters: parameters(t, nil), Capabilities: capabilities(), ClientRequestToken: new(cluster.NewToken()),
 		Tags: []types.Tag{{Key: new(cluster.StackTag), Value: &name}}, DisableRollback: &p.env.NoRollback,
 	}
 	var err error
@@ -289,7 +286,7 @@ func (p *Provider) ready(w *wrapper) error {
 func (p *Provider) update(ctx context.Context, old *wrapper, next *template.Template, from *source) (cluster.Operation, error) {
 	// Tags are left out, which keeps them.
 	input := &cloudformation.UpdateStackInput{
-		StackName: old.StackId, Parameters: parameters(next, old.parameters()), Capabilities: capabilities(), ClientRequestToken: new(newToken()),
+		StackName: old.StackId, Parameters: parameters(next, old.parameters()), Capabilities: capabilities(), ClientRequestToken: new(cluster.NewToken()),
 	}
 	var err error
 	if from == nil {

@@ -63,7 +63,8 @@ func (p *Provider) prepare(in cluster.Input, region string, old *wrapper, why pu
 	} else {
 		t = newTemplate("", p.wrap(in, region, old, &report), stackName(in), region)
 		at := fault.Place{File: in.File}
-		checkLiteral(in.Document, at, &report)
+		checkNulls(in.Document, at, &report)
+		template.CheckLiteral("CloudFormation", in.Document, at, &report)
 		checkConfiguration(in.Document, at, &report)
 		checkRegion(in.Document, at, region, why.gap(&report))
 		checkClusterName(in.Name, in.Document, fault.Place{}, &report)

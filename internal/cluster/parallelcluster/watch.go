@@ -3,7 +3,6 @@ package parallelcluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -193,20 +192,14 @@ func (w *watch) explain(ctx context.Context, stack *types.Stack) error {
 		}
 		causes = append(w.causes(ctx, inner.seen), causes...)
 	}
-	lines := []string{fmt.Sprintf("stack %s ended as %s", w.name, stack.StackStatus)}
 	if len(causes) == 0 && stack.StackStatusReason != nil {
 		causes = []string{*stack.StackStatusReason}
 	}
-	for i, cause := range causes {
-		lines = append(lines, [...]string{"Root cause: ", "Which led to: "}[min(i, 1)]+cause)
+	logs := w.logGroup(stack)
+	if logs != "" {
+		logs = "The provider's log group: " + logs
 	}
-	if group := w.logGroup(stack); group != "" {
-		lines = append(lines, "The provider's log group: "+group)
-	}
-	if way := w.wayOut(w.handle, stack.StackStatus); way != "" {
-		lines = append(lines, way)
-	}
-	return errors.New(strings.Join(lines, "\n"))
+	return cluster.Failure(w.name, string(stack.StackStatus), causes, logs, w.wayOut(w.handle, stack.StackStatus))
 }
 
 func (w *watch) causes(ctx context.Context, events []types.StackEvent) []string {

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -108,9 +109,17 @@ func (t *Template) checkReferences(section string, member tree.Field, report *fa
 		needs = append(needs, name)
 	}
 	conditions := t.Root.Get("Conditions")
-	if name := Text(member.Value.Get("Condition")); name != "" && conditions.Get(name) == nil {
-		report.Errorf(t.At(section, member.Key, "Condition"), "there is no condition %q%s", name, fault.Suggest(name, Keys(conditions)))
+	checkCondition := func(v *tree.Value, at fault.Place) {
+		if name := Text(v); name != "" && conditions.Get(name) == nil {
+			report.Errorf(at, "there is no condition %q%s", name, fault.Suggest(name, Keys(conditions)))
+		}
 	}
+	checkCondition(member.Value.Get("Condition"), t.At(section, member.Key, "Condition"))
+	Walk(member.Value, t.At(section, member.Key), func(v *tree.Value, at fault.Place) {
+		if name, argument := Function(v); name == "Fn::If" && len(Items(argument)) > 0 && argument.Items[0].Is(tree.String) {
+			checkCondition(argument.Items[0], at)
+		}
+	})
 	return needs
 }
 
@@ -133,4 +142,20 @@ func (t *Template) checkCycles(needs map[string][]string, report *fault.Report) 
 	for _, id := range Keys(t.Root.Get("Resources")) {
 		visit(id, nil)
 	}
+}
+
+// CheckLiteral refuses whatever the service would not pass on as the user wrote it.
+func CheckLiteral(service string, v *tree.Value, at fault.Place, report *fault.Report) {
+	const dynamic = "{{resolve:"
+	Walk(v, at, func(v *tree.Value, at fault.Place) {
+		if strings.Contains(v.Text, dynamic) {
+			report.Errorf(at, "%s would replace %s...}} with a stored value; if that is meant, use a template", service, dynamic)
+		}
+		for _, field := range v.Fields {
+			if field.Key == "Ref" || strings.HasPrefix(field.Key, "Fn::") || strings.Contains(field.Key, dynamic) {
+				at.Line = cmp.Or(field.Line, at.Line) // but not its key, which may be a password that starts with !
+				report.Errorf(at, "%s would evaluate this; put text in quotes, or use a template", service)
+			}
+		}
+	})
 }

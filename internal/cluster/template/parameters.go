@@ -63,7 +63,14 @@ func (t *Template) Bind(arguments []Argument, deployed map[string]string, report
 		p.checkDeclaration(report)
 		previous, kept := deployed[p.name]
 		fallback := p.Get("Default")
-		switch argument := given[p.name]; {
+		if kept && previous == "" && fallback != nil && fallback.Is(tree.Null) {
+			kept = false // it never had a value, so no constraint applies
+		}
+		argument := given[p.name]
+		if t.dialect == ROS && !fallback.Is(tree.Null) && (kept || !argument.Value.Is(tree.Null)) {
+			p.checkIdleDefault(report)
+		}
+		switch {
 		case !argument.Value.Is(tree.Null):
 			t.Given[p.name] = p.bind(argument.Value, argument.At, report)
 		case kept && Hidden(previous):
@@ -74,8 +81,7 @@ func (t *Template) Bind(arguments []Argument, deployed map[string]string, report
 		case fallback.Is(tree.Null):
 			t.texts[p.name], t.values[p.name] = "", &tree.Value{}
 		default:
-			p.bind(&tree.Value{Kind: fallback.Kind, Text: fallback.Text, Items: fallback.Items, Fields: fallback.Fields},
-				t.At("Parameters", p.name, "Default"), report)
+			p.bindDefault(report)
 		}
 	}
 	return missing
@@ -166,6 +172,19 @@ func (p parameter) checkDeclaration(report *fault.Report) {
 	case !slices.Contains(kinds, p.kind) && !p.list() && !strings.HasPrefix(p.kind, string(p.template.dialect)):
 		report.Errorf(at, "%q is not a parameter type%s", p.kind, fault.Suggest(p.kind, kinds))
 	}
+}
+
+// bindDefault goes by the template as it is sent, where an unquoted NO has become false.
+func (p parameter) bindDefault(report *fault.Report) {
+	sent := *p.Get("Default")
+	sent.Bare = ""
+	p.bind(&sent, p.template.At("Parameters", p.name, "Default"), report)
+}
+
+// checkIdleDefault holds a default to the constraints even though another value applies.
+func (p parameter) checkIdleDefault(report *fault.Report) {
+	p.bindDefault(report)
+	p.template.Forget(p.name)
 }
 
 // bind records a value, and returns it as the service takes it.
