@@ -16,16 +16,17 @@ func losses(old, next *template.Template) []string {
 	deployed := members(old)
 	for _, id := range old.Removed(next) {
 		m, isMember := findMember(deployed, id)
-		if next != nil && !m.retained() {
+		doubt := ""
+		if next != nil {
 			if maybe, _ := next.Exists(id); maybe {
-				lost = append(lost, "if its Condition, which only CloudFormation can work out, turns out false:")
+				doubt = ", if its Condition turns out false, which only CloudFormation can tell"
 			}
 		}
 		switch {
 		case !isMember:
-			lost = append(lost, old.Describe(id))
+			lost = append(lost, old.Describe(id)+doubt)
 		case !m.retained():
-			lost = append(lost, fmt.Sprintf("cluster %s: all its nodes, their jobs, and the head node's disk with /home", cmp.Or(m.name, m.id)))
+			lost = append(lost, fmt.Sprintf("cluster %s: all its nodes, their jobs, and the head node's disk with /home%s", cmp.Or(m.name, m.id), doubt))
 			lost = append(lost, lostStorage(m, member{})...)
 		}
 	}
