@@ -95,7 +95,7 @@ func TestAllFaultsOfAConfiguration(t *testing.T) {
 	found := u.validate(2, "-f slurm.yaml")
 	assertFindings(t, found.Errors, "slurm.yaml:1: Image.Os: is required", `slurm.yaml:2: Image.os: ParallelCluster's keys are case-sensitive; did you mean "Os"`,
 		"slurm.yaml:4: HeadNode.InstanceType: has no value", "slurm.yaml:9: HeadNode.CustomActions.OnNodeConfigured.Script: CloudFormation would replace",
-		"slurm.yaml:19: Scheduling.SlurmQueues[0].ComputeResources[0].InstanceType.Ref", "slurm.yaml:20: ", `slurm.yaml:27: SharedStorage[2].Name: "site" is used twice`)
+		"slurm.yaml:19: Scheduling.SlurmQueues[0].ComputeResources[0].InstanceType: CloudFormation would evaluate", "slurm.yaml:20: ", `slurm.yaml:27: SharedStorage[2].Name: "site" is used twice`)
 	assertFindings(t, found.Warnings, "replaces the same key on line 22", `did you mean "Monitoring"`)
 	assert.Empty(t, u.do(2, "render demo -f slurm.yaml").Stdout)
 }
@@ -188,5 +188,42 @@ func TestPastedTextIsNamed(t *testing.T) {
 	} {
 		u.Write("pasted", text)
 		u.do(2, "validate demo -f pasted", cause)
+	}
+}
+
+func TestPasswordsAreHiddenWhereverTheyComeFrom(t *testing.T) {
+	u := newUser(t)
+	original := u.Read("ros.yaml")
+	for _, c := range []struct{ password, parameter, section string }{
+		{password: "!Ref Local", section: "Locals: {Local: {Value: Sw0rdfish+1}}"},
+		{password: "!Ref Local", parameter: "{Type: String, Default: Sw0rdfish+1}", section: "Locals: {Local: {Value: !Ref Login}, Loop: {Value: !Ref Loop}}"},
+		{password: "!FindInMap [Sites, !Ref ALIYUN::Region, Key]", section: "Mappings: {Sites: {cn-beijing: {Key: Sw0rdfish+1, Image: visible}}}"},
+		{password: `!Sub ["${a}+1", {a: Sw0rdfish}]`},
+		{password: `!Replace [{x: Sw0rdfish}, x+1]`},
+		{password: "!Select [admin, !Ref Login]", parameter: "{Type: Json, Default: {admin: Sw0rdfish+1}}"},
+		{password: "!Ref Login", parameter: "{Type: String, AllowedValues: [Sw0rdfish+1]}"},
+	} {
+		u.Write("ros.yaml", strings.Replace(original, "!Ref Login", c.password, 1)+c.section)
+		if c.parameter != "" {
+			u.edit("ros.yaml", "{Type: String, MinLength: 8}", c.parameter)
+		}
+		rendered := u.do(0, "render demo -f ros.yaml").Stdout
+		assert.Equal(t, strings.Contains(c.section, "visible"), strings.Contains(rendered, "visible"))
+	}
+}
+
+func TestFaultsThatTheServiceWouldFindLater(t *testing.T) {
+	u := newUser(t)
+	for _, c := range []struct{ file, old, new, flags, says string }{
+		{"ehpc.yaml", "a+b", "{{resolve:oos:x}}", "", "ehpc.yaml:13: PostInstallScript[0].Args"},
+		{"ros.yaml", "Default: 2", "Default: 2, MinValue: 3", "--param Nodes=4 --param Login=" + password, "Parameters.Nodes.Default"},
+		{"ros.yaml", "!Ref Note", "!If [Missing, aa, bb]", "", `no condition "Missing"`},
+		{"template.yaml", "t3.large", "!If [Missing, a, b]", "", `no condition "Missing"`},
+		{"slurm.yaml", "InstanceType: c6i.large", "SpotPrice: 1", "", "InstanceType or Instances"},
+		{"slurm.yaml", "SubnetIds: [subnet-0a]", "SubnetId: subnet-0a", "", "SubnetIds: is required"},
+	} {
+		u.Write("case/"+c.file, u.Read(c.file))
+		u.edit("case/"+c.file, c.old, c.new)
+		u.do(2, "validate demo -f case/"+c.file+" "+c.flags, c.says)
 	}
 }

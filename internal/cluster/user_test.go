@@ -112,3 +112,23 @@ func parse(t testing.TB, text string) *tree.Value {
 	require.NoError(t, err)
 	return value
 }
+
+// answerLate leaves a command's question open during meanwhile, and then says yes.
+func (u *user) answerLate(code int, line string, meanwhile func()) (said string) {
+	u.T.Helper()
+	command := u.Command(u.args(line)...)
+	answers, err := command.StdinPipe()
+	require.NoError(u.T, err)
+	output, err := os.Create(u.Path("asked"))
+	require.NoError(u.T, err)
+	defer output.Close()
+	command.Stdout, command.Stderr = output, output
+	require.NoError(u.T, command.Start())
+	u.Eventually("the question", func() bool { return strings.Contains(u.Read("asked"), "Go on?") })
+	meanwhile()
+	_, err = answers.Write([]byte("y\n"))
+	require.NoError(u.T, err)
+	_ = command.Wait() // the exit code tells
+	assert.Equal(u.T, code, command.ProcessState.ExitCode(), u.Read("asked"))
+	return u.Read("asked")
+}

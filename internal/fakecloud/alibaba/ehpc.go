@@ -109,6 +109,9 @@ func (s *Server) listNodes(st *stack) []object {
 
 // listTasks hides finished tasks unless one is named, and lets a named one finish.
 func (s *Server) listTasks(st *stack, id string) []task {
+	if s.faults.HideTasks {
+		return nil
+	}
 	var found []task
 	for _, t := range st.tasks {
 		if t.ID == id || id == "" && t.Status == "Processing" {

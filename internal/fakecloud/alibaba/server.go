@@ -30,6 +30,8 @@ type Faults struct {
 	// Busy is how many of the newest compute nodes run jobs.
 	Busy        int
 	AutoScaling bool
+	// HideTasks leaves every task out of the list.
+	HideTasks bool
 }
 
 // Server is the fake. One address serves both products.
