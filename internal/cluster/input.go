@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/hpc-agent/hpc-agent/internal/cluster/template"
 	"github.com/hpc-agent/hpc-agent/internal/fault"
 	"github.com/hpc-agent/hpc-agent/internal/textfile"
@@ -53,58 +51,16 @@ func (in *Input) read(file string) (*tree.Value, error) {
 	if err != nil && bytes.HasPrefix(bytes.TrimSpace(text), []byte("[")) {
 		document, err = tree.ParseJSON(text) // which, unlike YAML, allows tabs
 	}
-	if err != nil && strings.Contains(err.Error(), "unknown anchor") {
-		// The message quotes the word, which may be a password.
-		err = errors.New("not valid YAML: a value starts with * but names no anchor; put it in quotes")
-	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w%s", file, err, likelyCause(text))
+		return nil, fmt.Errorf("%s: %w", file, err)
 	}
-	if cause := likelyCause(text); strings.Contains(cause, noBreak) {
+	if cause := tree.LikelyCause(text); strings.Contains(cause, tree.NoBreakSpace) {
 		in.Report.Warnf(fault.Place{File: file}, "may not mean what it seems to%s", cause)
 	}
-	var nodes yaml.Node
-	if yaml.Unmarshal(text, &nodes) == nil {
-		in.warnOfRepeats(file, &nodes)
+	for field := range document.Repeats() {
+		in.Report.Warnf(fault.Place{File: file, Line: field.Line, Path: field.Key}, "replaces the same key on line %d", field.Replaces)
 	}
 	return document, nil
-}
-
-const noBreak = "has a no-break space in place of a plain one"
-
-// likelyCause names the first sign of pasted text, which the parsers report obscurely or misread.
-func likelyCause(text []byte) string {
-	isJSON := bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) || bytes.HasPrefix(bytes.TrimSpace(text), []byte("["))
-	for i, line := range strings.Split(string(text), "\n") {
-		var cause string
-		switch content := strings.TrimLeft(line, " \t"); {
-		case strings.HasPrefix(content, "```"):
-			cause = "is a Markdown fence"
-		case strings.HasPrefix(content, "//"):
-			cause = "is a // comment, which neither JSON nor YAML has"
-		case strings.HasPrefix(content, "\u00a0") || strings.Contains(content, ":\u00a0"):
-			cause = noBreak
-		case !isJSON && strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
-			cause = "is indented with a tab"
-		default:
-			continue
-		}
-		return fmt.Sprintf(" (line %d %s)", i+1, cause)
-	}
-	return ""
-}
-
-func (in *Input) warnOfRepeats(file string, node *yaml.Node) {
-	lines := map[string]int{}
-	for i, child := range node.Content {
-		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Tag != "!!merge" {
-			if first, repeated := lines[child.Value]; repeated {
-				in.Report.Warnf(fault.Place{File: file, Line: child.Line, Path: child.Value}, "replaces the same key on line %d", first)
-			}
-			lines[child.Value] = child.Line
-		}
-		in.warnOfRepeats(file, child)
-	}
 }
 
 // addParameters takes a plain map, and the forms of the AWS CLI and CodePipeline.

@@ -63,11 +63,12 @@ func TestFileAsPeopleTypeItReadsLikeACleanOne(t *testing.T) {
 
 func TestEveryFaultIsNamedWithItsLine(t *testing.T) {
 	t.Parallel()
-	_, _, err := folder{t, t.TempDir()}.load(paths + "timeout: -5\nloop: [a]\ninstall:\n  helper: native\n  sha256: abc\nfleet: off\nversion: 2\ninterval: 1 800\n")
+	_, _, err := folder{t, t.TempDir()}.load(paths + "timeout: -5\nloop: [a]\ninstall:\n  helper: native\n  sha256: abc\nfleet: off\nversion: 2\ninterval: 1 800\ninit: {}\ninit: {}\nLoop: off\n")
 	require.ErrorIs(t, err, fault.ErrInput)
 	for _, complaint := range []string{
 		`:2: timeout: "-5" is not a duration`, ":3: loop: expected a single value", `:5: install.helper: unknown key; did you mean "helpers"?`,
 		":6: install.sha256:", ":7: fleet: expected lines", ":8: version: this hpc-agent reads format 1", ":9: interval:",
+		":11: init: is also set on line 10", ":12: Loop: is also set on line 3",
 	} {
 		assert.ErrorContains(t, err, complaint)
 	}

@@ -83,8 +83,13 @@ func (r *fileReader) section(keys map[string]setter) setter {
 		if !value.Is(tree.Map) {
 			r.report.Errorf(at, "expected lines of the form `key: value`, found %s", value.Kind)
 		}
+		lines := map[string]int{}
 		for _, field := range value.Fields {
 			place := at.Key(field.Key, field.Line)
+			if earlier := cmp.Or(field.Replaces, lines[keyName(field)]); earlier > 0 {
+				r.report.Errorf(place, "is also set on line %d; keep one, or merge them", earlier)
+			}
+			lines[keyName(field)] = field.Line
 			set, known := keys[keyName(field)]
 			if !known {
 				complain := r.report.Errorf

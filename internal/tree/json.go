@@ -25,7 +25,7 @@ func ParseJSON(text []byte) (*Value, error) {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			line += bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n"))
 		}
-		return nil, fmt.Errorf("line %d: not valid JSON: %w", line, err)
+		return nil, fmt.Errorf("line %d: not valid JSON: %w%s", line, err, LikelyCause(text))
 	}
 	parser := jsonParser{text: text, tokens: json.NewDecoder(bytes.NewReader(text)), line: 1}
 	parser.tokens.UseNumber()

@@ -3,6 +3,7 @@
 package tree
 
 import (
+	"iter"
 	"slices"
 	"strings"
 )
@@ -49,6 +50,8 @@ type Field struct {
 	Key   string
 	Value *Value
 	Line  int
+	// Replaces is the line of an earlier member with the same key, whose value is lost; or 0.
+	Replaces int
 }
 
 // NewString makes a string.
@@ -117,6 +120,20 @@ func (v *Value) index(key string) int {
 	return slices.IndexFunc(v.Members(), func(f Field) bool { return f.Key == key })
 }
 
+// Repeats yields, at any depth, each member that has replaced an earlier one with the same key.
+func (v *Value) Repeats() iter.Seq[Field] {
+	return func(yield func(Field) bool) { v.repeats(yield) }
+}
+
+func (v *Value) repeats(yield func(Field) bool) (more bool) {
+	for _, field := range v.Members() {
+		if field.Replaces > 0 && !yield(field) || !field.Value.repeats(yield) {
+			return false
+		}
+	}
+	return v == nil || !slices.ContainsFunc(v.Items, func(item *Value) bool { return !item.repeats(yield) })
+}
+
 // Empty reports whether v is null, "", [] or {}.
 func (v *Value) Empty() bool {
 	return v == nil || v.Text == "" && len(v.Items) == 0 && len(v.Fields) == 0
@@ -141,14 +158,20 @@ func SplitPath(path string) []string {
 type mapBuilder struct {
 	value *Value
 	index map[string]int
+	// merged are the keys that came by YAML's <<, which are meant to be replaced.
+	merged map[string]bool
 }
 
 func newMapBuilder(line int) mapBuilder {
-	return mapBuilder{&Value{Kind: Map, Line: line}, map[string]int{}}
+	return mapBuilder{&Value{Kind: Map, Line: line}, map[string]int{}, map[string]bool{}}
 }
 
 func (b mapBuilder) set(field Field) {
 	if i, seen := b.index[field.Key]; seen {
+		if !b.merged[field.Key] {
+			field.Replaces = b.value.Fields[i].Line
+		}
+		delete(b.merged, field.Key)
 		b.value.Fields[i] = field
 		return
 	}

@@ -66,6 +66,10 @@ func TestBadAndOversizedInputIsRefusedWithItsPlace(t *testing.T) {
 		"{\"a\": 1} x":    "line 1: not valid JSON",
 		"a: 1\n\tb: 2":    "line 2",
 		"a: 1\n---\nb: 2": "line 3: a second YAML document",
+		"```yaml\na: 1":   "line 1 is a Markdown fence",
+		"a:\n\tb: 2":      "line 2 is indented with a tab",
+		"{\n// x\n}":      "line 2 is a // comment",
+		"a:\u00a01\nb: 2": "line 1 has a no-break space",
 		"a: &a [*a]":      "limit",
 		"[a]: 1":          "a key must be text",
 		bomb:              "more values than the limit",
@@ -91,4 +95,13 @@ func FuzzParse(f *testing.F) {
 		}
 		require.Equal(t, value.OneLine(), again.OneLine())
 	})
+}
+
+func TestRepeatedKeysAreFoundButMergedOnesAreNot(t *testing.T) {
+	t.Parallel()
+	var found [][2]int
+	for field := range parse(t, "a: &x {k: 1}\nb: {<<: *x, k: 2}\nc:\n- d: 1\n  d: 2\n").Repeats() {
+		found = append(found, [2]int{field.Replaces, field.Line})
+	}
+	assert.Equal(t, [][2]int{{4, 5}}, found)
 }

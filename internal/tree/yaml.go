@@ -24,8 +24,11 @@ func ParseYAML(text []byte) (*Value, error) {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
+		} else if err != nil && strings.Contains(err.Error(), "unknown anchor") {
+			// The library's message quotes the word, which may be a password.
+			return nil, errors.New("not valid YAML: a value starts with * but names no anchor; put it in quotes")
 		} else if err != nil {
-			return nil, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("not valid YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), LikelyCause(text))
 		}
 		value, err := new(yamlWalker).value(document.Content[0], 0)
 		switch {
@@ -61,7 +64,7 @@ func (w *yamlWalker) value(node *yaml.Node, depth int) (*Value, error) {
 	if name != "Ref" && name != "Condition" {
 		name = "Fn::" + name
 	}
-	return &Value{Kind: Map, Line: node.Line, Fields: []Field{{name, value, node.Line}}}, nil
+	return &Value{Kind: Map, Line: node.Line, Fields: []Field{{Key: name, Value: value, Line: node.Line}}}, nil
 }
 
 func (w *yamlWalker) untagged(node *yaml.Node, depth int) (*Value, error) {
@@ -101,7 +104,7 @@ func (w *yamlWalker) mapping(node *yaml.Node, depth int) (*Value, error) {
 			return nil, err
 		}
 		if key.Tag != "!!merge" {
-			mapping.set(Field{key.Value, value, key.Line})
+			mapping.set(Field{Key: key.Value, Value: value, Line: key.Line})
 		} else if err := merge(mapping, value); err != nil {
 			return nil, err
 		}
@@ -122,6 +125,7 @@ func merge(into mapBuilder, from *Value) error {
 		for _, field := range source.Fields {
 			if _, present := into.index[field.Key]; !present {
 				into.set(field)
+				into.merged[field.Key] = true
 			}
 		}
 	}
