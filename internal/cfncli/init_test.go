@@ -138,3 +138,11 @@ func TestInitTakesAKeyCalledRefAsData(t *testing.T) {
 	assert.Contains(t, n.Read("log/cfn-init.log"), "a.content: Ref is taken as an ordinary key")
 	assert.Contains(t, n.Expect(2, "once", "--skip", "install", "--metadata", file).Stderr, "unresolved")
 }
+
+func TestCommandLostToARepeatedNameIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewNode(t)
+	n.Write("m.yaml", "AWS::CloudFormation::Init:\n  config:\n    commands:\n      a: {command: 'false'}\n      a: {command: 'true'}\n")
+	n.Expect(0, "cfn-init", "m.yaml")
+	assert.Contains(t, n.Read("log/cfn-init.log"), "m.yaml:5: a: replaces the same key on line 4")
+}

@@ -57,9 +57,7 @@ func (in *Input) read(file string) (*tree.Value, error) {
 	if cause := tree.LikelyCause(text); strings.Contains(cause, tree.NoBreakSpace) {
 		in.Report.Warnf(fault.Place{File: file}, "may not mean what it seems to%s", cause)
 	}
-	for field := range document.Repeats() {
-		in.Report.Warnf(fault.Place{File: file, Line: field.Line, Path: field.Key}, "replaces the same key on line %d", field.Replaces)
-	}
+	document.WarnOfRepeats(file, &in.Report)
 	return document, nil
 }
 

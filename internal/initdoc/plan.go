@@ -129,6 +129,7 @@ func openDocument(metadata *tree.Value, at fault.Place) *document {
 		d.metadata.errorf("the metadata must be a map, not %s", metadata.Kind)
 		return d
 	}
+	metadata.WarnOfRepeats(at.File, &d.report)
 	d.plan.NoInit = d.init.blank()
 	if !d.init.present() {
 		for _, field := range metadata.Members() {

@@ -3,9 +3,10 @@
 package tree
 
 import (
-	"iter"
 	"slices"
 	"strings"
+
+	"github.com/hpc-agent/hpc-agent/internal/fault"
 )
 
 // Limits on a document, far above what CloudFormation accepts.
@@ -120,18 +121,20 @@ func (v *Value) index(key string) int {
 	return slices.IndexFunc(v.Members(), func(f Field) bool { return f.Key == key })
 }
 
-// Repeats yields, at any depth, each member that has replaced an earlier one with the same key.
-func (v *Value) Repeats() iter.Seq[Field] {
-	return func(yield func(Field) bool) { v.repeats(yield) }
-}
-
-func (v *Value) repeats(yield func(Field) bool) (more bool) {
-	for _, field := range v.Members() {
-		if field.Replaces > 0 && !yield(field) || !field.Value.repeats(yield) {
-			return false
-		}
+// WarnOfRepeats reports, at any depth, each member that has replaced an earlier one with the same key.
+func (v *Value) WarnOfRepeats(file string, report *fault.Report) {
+	if v == nil {
+		return
 	}
-	return v == nil || !slices.ContainsFunc(v.Items, func(item *Value) bool { return !item.repeats(yield) })
+	for _, field := range v.Fields {
+		if field.Replaces > 0 {
+			report.Warnf(fault.Place{File: file, Line: field.Line, Path: field.Key}, "replaces the same key on line %d", field.Replaces)
+		}
+		field.Value.WarnOfRepeats(file, report)
+	}
+	for _, item := range v.Items {
+		item.WarnOfRepeats(file, report)
+	}
 }
 
 // Empty reports whether v is null, "", [] or {}.

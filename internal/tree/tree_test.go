@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hpc-agent/hpc-agent/internal/fault"
 	"github.com/hpc-agent/hpc-agent/internal/tree"
 )
 
@@ -99,9 +100,7 @@ func FuzzParse(f *testing.F) {
 
 func TestRepeatedKeysAreFoundButMergedOnesAreNot(t *testing.T) {
 	t.Parallel()
-	var found [][2]int
-	for field := range parse(t, "a: &x {k: 1}\nb: {<<: *x, k: 2}\nc:\n- d: 1\n  d: 2\n").Repeats() {
-		found = append(found, [2]int{field.Replaces, field.Line})
-	}
-	assert.Equal(t, [][2]int{{4, 5}}, found)
+	var report fault.Report
+	parse(t, "a: &x {k: 1}\nb: {<<: *x, k: 2}\nc:\n- d: 1\n  d: 2\n").WarnOfRepeats("f", &report)
+	assert.Equal(t, []string{"f:5: d: replaces the same key on line 4"}, fault.Strings(report.Warnings))
 }
