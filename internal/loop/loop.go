@@ -76,6 +76,10 @@ func Run(ctx context.Context, options Options) {
 	l.board = newBoard(l.Node.Settings.Paths, l.Role, l.log, l.notify)
 	defer l.close()
 	l.notify("READY=1")
+	tidy := func() {}
+	if l.OwnProcess {
+		tidy = newCollector().tidy
+	}
 	l.settingsStamp = l.stampSettings()
 	for booted := false; ctx.Err() == nil; {
 		booted = booted || l.bootstrap(ctx)
@@ -83,7 +87,7 @@ func Run(ctx context.Context, options Options) {
 		if !booted {
 			pause = min(pause, 5*time.Second)
 		}
-		l.tidy()
+		tidy()
 		if l.sleep(ctx, pause) == hungUp || l.stampSettings() != l.settingsStamp {
 			l.reload()
 			booted = false // user data may have configured the init stage just now

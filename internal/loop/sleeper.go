@@ -6,9 +6,6 @@ import (
 	"math"
 	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
-	"runtime/metrics"
 	"syscall"
 	"time"
 
@@ -36,8 +33,6 @@ type sleeper struct {
 	ownProcess bool
 	watchdog   time.Duration
 	hangups    chan os.Signal
-	allocated  [1]metrics.Sample
-	collected  uint64
 }
 
 func newSleeper(ownProcess bool, interval time.Duration) *sleeper {
@@ -45,30 +40,12 @@ func newSleeper(ownProcess bool, interval time.Duration) *sleeper {
 	if ownProcess {
 		s.watchdog, _ = daemon.SdWatchdogEnabled(false)
 		signal.Notify(s.hangups, syscall.SIGHUP)
-		// Go's own collector would wake the node every two minutes, on every core; tidy takes its place.
-		runtime.GOMAXPROCS(1)
-		debug.SetGCPercent(-1)
-		debug.SetMemoryLimit(256 << 20)
 		proc.AllowTimerSlack(min(interval/100, 10*time.Millisecond))
-		s.allocated[0].Name = "/gc/heap/allocs:bytes"
 	}
 	return s
 }
 
 func (s *sleeper) close() { signal.Stop(s.hangups) }
-
-// tidy collects garbage while the node is awake anyway, once there is enough of it.
-func (s *sleeper) tidy() {
-	const enough = 1 << 20
-	if !s.ownProcess {
-		return
-	}
-	metrics.Read(s.allocated[:])
-	if total := s.allocated[0].Value.Uint64(); total-s.collected > enough {
-		s.collected = total
-		debug.FreeOSMemory()
-	}
-}
 
 func (s *sleeper) notify(message string) {
 	if s.ownProcess {

@@ -60,17 +60,17 @@ func (b *bench) resident(minutes int) {
 	fmt.Printf("\n| Resident, for %d minutes | CPU ms/min | Switches/min | Polls | MiB | CPU ratio to the runner loop |\n|---|--:|--:|--:|--:|--:|\n", minutes)
 	for i, loop := range loops {
 		fmt.Printf("| %s | %.2f | %.1f | %d | %.1f |", loop.name, perMinute(i), float64(after[i].switches-before[i].switches)/float64(minutes),
-			after[i].polls-before[i].polls, residentMiB(loop.pid))
+			after[i].polls-before[i].polls, memoryOf(loop.pid).resident)
 		if b.peer != "" {
 			fmt.Printf(" %.0f× |", perMinute(len(loops)-1)/perMinute(i))
 		}
 		fmt.Println()
 	}
-	fmt.Printf("\nAfter 1,000 polls over TLS: %.1f MiB", memory)
+	fmt.Printf("\nAfter 1,000 polls over TLS: %.1f MiB, of which %.1f private\n", memory.resident, memory.private)
 	if b.peer != "" {
-		fmt.Printf(", %.1f× less than the Python daemon", residentMiB(loops[len(loops)-2].pid)/memory)
+		python := memoryOf(loops[len(loops)-2].pid)
+		fmt.Printf("The Python daemon: %.1f MiB (%.2f×), of which %.1f private\n", python.resident, python.resident/memory.resident, python.private)
 	}
-	fmt.Println()
 }
 
 // start runs a command with a /var/lib and /var/log of its own.
@@ -97,13 +97,13 @@ func (b *bench) service(name, resource, settings string, env ...string) watched 
 	}
 }
 
-func (b *bench) memoryAfter(polls int) float64 {
+func (b *bench) memoryAfter(polls int) footprint {
 	wanted := b.cloud.Count(fakecloud.CloudFormation) + polls
 	loop := b.service("", "Fast", "interval: 10ms")
 	for b.cloud.Count(fakecloud.CloudFormation) < wanted {
 		time.Sleep(10 * time.Millisecond)
 	}
-	memory := residentMiB(loop.pid)
+	memory := memoryOf(loop.pid)
 	check(syscall.Kill(loop.pid, syscall.SIGKILL))
 	return memory
 }
@@ -146,8 +146,14 @@ func (b *bench) usages(loops []watched) []usage {
 	return usages
 }
 
-func residentMiB(pid int) float64 {
-	return value(strconv.ParseFloat(strings.TrimSuffix(field(fmt.Sprintf("/proc/%d/status", pid), "VmRSS"), " kB"), 64)) / 1024
+// footprint is in MiB. What is not private is pages of program files, which the kernel can drop.
+type footprint struct{ resident, private float64 }
+
+func memoryOf(pid int) footprint {
+	mib := func(name string) float64 {
+		return value(strconv.ParseFloat(strings.TrimSuffix(field(fmt.Sprintf("/proc/%d/status", pid), name), " kB"), 64)) / 1024
+	}
+	return footprint{mib("VmRSS"), mib("RssAnon")}
 }
 
 func cpuClock(pid int) time.Duration {
