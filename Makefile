@@ -47,6 +47,8 @@ soak:
 bench-fleet:
 	go test -tags bench -count=1 -timeout 30m -v -run Simulation -bench Status -benchtime 5x ./internal/fleet/
 
+# The linter caches file paths, so a cache shared with another checkout points at files that are gone.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 lint:
 	go vet -tags system,bench ./...
 	$(GOLANGCI_LINT) run
