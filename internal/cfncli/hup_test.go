@@ -3,7 +3,6 @@ package cfncli_test
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -301,18 +300,12 @@ func TestSecondPassWaitsAndAPassInsideAHookDoesNot(t *testing.T) {
 	assert.Len(t, n.Runs("hook"), 1)
 }
 
-func awaitPID(n *clitest.CloudNode, file string) (pid int) {
-	n.T.Helper()
-	n.Eventually(file, func() bool { pid, _ = strconv.Atoi(strings.TrimSpace(n.Read(file))); return pid != 0 })
-	return pid
-}
-
 func TestSignalledPassLeavesNoHookBehindToRunTwice(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		n := armed(t, "test -e pid || { setsid sleep 600 & echo $! > pid; wait; }")
 		first := n.Start("cfn-hup", "--no-daemon")
-		pid := awaitPID(n, "pid")
+		pid := n.AwaitPID("pid")
 		first.Stop(signal)
 		assert.Equal(t, signal == syscall.SIGKILL, proc.Running(pid))
 		assert.Equal(t, "degraded", n.Status().State)
@@ -339,7 +332,7 @@ func TestConfigurationErrorsReachStderrBeforeDetaching(t *testing.T) {
 func startDaemon(n *clitest.CloudNode) int {
 	n.T.Helper()
 	n.Expect(0, "cfn-hup")
-	pid := awaitPID(n, "run/cfn-hup.pid")
+	pid := n.AwaitPID("run/cfn-hup.pid")
 	stop(n, pid)
 	return pid
 }
@@ -386,7 +379,7 @@ func TestDaemonStartedByACommandWaitsForItsInitAndTakesOverFromRun(t *testing.T)
 	n.Hook("hook", ":")
 	n.PublishInit("1", `{"commands": {"a": {"command": "cfn-hup && until [ -e go ]; do sleep 0.02; done"}}}`)
 	init := n.Start(n.Tool("cfn-init")...)
-	stop(n, awaitPID(n, "run/cfn-hup.pid"))
+	stop(n, n.AwaitPID("run/cfn-hup.pid"))
 	service := n.Start("run", "--service", "--interval", "50ms")
 	n.Publish("2")
 	n.AwaitStatus("the wait", func(s clitest.Status) bool { return strings.Contains(s.Follower, "waiting for cfn-init") })

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -82,6 +83,13 @@ func (n *Node) AwaitRuns(hook string, values ...string) {
 	n.T.Helper()
 	n.Eventually(fmt.Sprint("runs ", values), func() bool { return len(n.Runs(hook)) >= len(values) })
 	require.Equal(n.T, values, n.Runs(hook))
+}
+
+// AwaitPID waits until a file names a process.
+func (n *Node) AwaitPID(file string) (pid int) {
+	n.T.Helper()
+	n.Eventually(file, func() bool { pid, _ = strconv.Atoi(strings.TrimSpace(n.Read(file))); return pid != 0 })
+	return pid
 }
 
 // Status is the fields of `status --json` that tests look at.

@@ -38,12 +38,6 @@ func awaitOutput(n *clitest.Node, p *clitest.Process, text string) {
 	n.Eventually(text, func() bool { return strings.Contains(p.Output(), text) })
 }
 
-func awaitPID(n *clitest.Node, file string) (pid int) {
-	n.T.Helper()
-	n.Eventually(file, func() bool { pid, _ = strconv.Atoi(strings.TrimSpace(n.Read(file))); return pid != 0 })
-	return pid
-}
-
 // childFaults grows whenever the process has waited for a child.
 func childFaults(t *testing.T, pid int) string {
 	t.Helper()
@@ -139,7 +133,7 @@ func TestTimeoutEndsAHungHooksTreeAndSparesTheOthers(t *testing.T) {
 	n.Expect(0, "cfn-hup", "--no-daemon")
 	n.Publish("2")
 	run(n.Node, "--timeout", "2s")
-	orphan := awaitPID(n.Node, "orphan")
+	orphan := n.AwaitPID("orphan")
 	n.AwaitRuns("b-sound", "2")
 	assert.False(t, proc.Running(orphan))
 	assert.Contains(t, n.Status().Hooks[0].Error, "timed out after 2s")
@@ -159,7 +153,7 @@ func TestHookOutlivesTheLoopAndRunsOnce(t *testing.T) {
 		n.Polls(3)
 		loop.Stop(signal)
 		assert.Equal(t, []string{"2"}, n.Runs("hook"))
-		assert.True(t, proc.Running(awaitPID(n.Node, "daemon")))
+		assert.True(t, proc.Running(n.AwaitPID("daemon")))
 	}
 }
 
