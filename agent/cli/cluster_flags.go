@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/internal/cluster"
-	"github.com/hpc-agent/hpc-agent/internal/cluster/ehpc"
-	"github.com/hpc-agent/hpc-agent/internal/cluster/parallelcluster"
+	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
+	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/ehpc"
+	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/parallelcluster"
 )
 
 func (c *clusterApp) commonFlags(command *cobra.Command) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/internal/cluster"
+	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
 )
 
 // fleetCommand makes stop and start.

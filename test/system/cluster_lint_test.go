@@ -27,7 +27,7 @@ func clusterLint(t *testing.T, variants map[string][]string) {
 }
 
 func TestClusterTemplatesPassLint(t *testing.T) {
-	file := "--file=" + filepath.Join(clitest.Top(t), "internal/cluster/testdata/slurm.yaml")
+	file := "--file=" + filepath.Join(clitest.Top(t), "agent/internal/cluster/testdata/slurm.yaml")
 	clusterLint(t, map[string][]string{
 		"plain":    {file},
 		"china":    {file, "--region=cn-north-1"},

@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
-	"github.com/hpc-agent/hpc-agent/internal/cluster"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
 
@@ -80,15 +79,15 @@ func TestClusterAgainstMoto(t *testing.T) {
 		return node.Expect(code, strings.Fields("cluster --poll-interval 50ms "+line)...)
 	}
 	output := func(name, key string) string {
-		var described cluster.Cluster
+		var described struct{ Outputs map[string]string }
 		run(0, "describe --json "+name).Decode(t, &described)
 		require.Contains(t, described.Outputs, key)
-		return described.Outputs[key].Text
+		return described.Outputs[key]
 	}
 
 	assert.Equal(t, "10.0.0.4", output("old", "HeadNodePrivateIP"))
 	assert.Contains(t, run(1, "delete old --yes").Stderr, "read-only")
-	assert.Contains(t, run(1, "create old --file "+filepath.Join(clitest.Top(t), "internal/cluster/testdata/slurm.yaml")).Stderr, "old already exists")
+	assert.Contains(t, run(1, "create old --file "+filepath.Join(clitest.Top(t), "agent/internal/cluster/testdata/slurm.yaml")).Stderr, "old already exists")
 
 	for name, padding := range map[string]int{"inline": 1, "uploaded": 60_000} {
 		node.Write("stack.yaml", strings.Replace(clusterMotoTemplate, "Description: PADDING", "Metadata: {Padding: "+strings.Repeat("x", padding)+"}", 1))

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
-	"github.com/hpc-agent/hpc-agent/internal/cluster"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud/stacks"
@@ -191,7 +190,15 @@ func clusterNodes(t *testing.T, o operator) {
 	o.Write("chef/dna.json", `{"cluster": {"stack_name": "big", "node_type": "HeadNode", "cluster_config_version": "new"}}`)
 
 	headNodeRole := []string{"cloudformation:DescribeStacks", "cloudformation:DescribeStackResource", "ec2:DescribeInstances", "dynamodb:BatchGetItem"}
-	var found cluster.Nodes
+	var found struct {
+		ConfigVersion string `json:"config_version"`
+		Blocking      []string
+		Nodes         []struct {
+			ID, Role      string
+			PrivateIP     string `json:"private_ip"`
+			ConfigVersion string `json:"config_version"`
+		}
+	}
 	o.allowOnly(headNodeRole, func() { o.do(0, "nodes big --json --region us-east-1").Decode(t, &found) })
 	require.Len(t, found.Nodes, 107)
 	assert.Equal(t, []string{head.ID, head.PrivateIP, "HeadNode"}, []string{found.Nodes[0].ID, found.Nodes[0].PrivateIP, found.Nodes[0].Role})
@@ -214,7 +221,7 @@ func clusterLogs(t *testing.T, o operator) {
 	o.log(group, "main-st-small-1."+compute.ID+".chef-client", "on compute")
 	o.log(stacks.LogGroup("told-2"), ofHead+"chef-client", "another cluster's")
 	messages := func(flags string) (all []string) {
-		var result struct{ Events []cluster.LogLine }
+		var result struct{ Events []struct{ Message string } }
 		o.do(0, "logs told --json "+flags).Decode(t, &result)
 		for _, event := range result.Events {
 			all = append(all, event.Message)
@@ -253,7 +260,7 @@ func clusterLogs(t *testing.T, o operator) {
 func (o operator) withProvider() *stacks.Server {
 	cloud := stacks.New(o.T)
 	o.route("cloudformation", cloud.URL)
-	text, err := os.ReadFile(filepath.Join(clitest.Top(o.T), "internal/cluster/testdata/slurm.yaml"))
+	text, err := os.ReadFile(filepath.Join(clitest.Top(o.T), "agent/internal/cluster/testdata/slurm.yaml"))
 	require.NoError(o.T, err)
 	o.Write("slurm.yaml", string(text))
 	return cloud
