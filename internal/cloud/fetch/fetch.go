@@ -68,6 +68,8 @@ type Request struct {
 	Denied func(code string) string
 	// SHA256, in hex, is what the content must hash to.
 	SHA256 string
+	// OnlyTLS refuses every request in plain http, also that of a redirect or to an S3 endpoint.
+	OnlyTLS bool
 	// Digest asks for Result.SHA256 even though there is nothing to compare it with.
 	Digest bool
 	// Decode undoes a Content-Encoding of gzip or deflate, which some servers apply unasked.

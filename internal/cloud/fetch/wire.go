@@ -10,13 +10,20 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
 
+// ErrNoTLS is why a download with OnlyTLS was refused.
+var ErrNoTLS = errors.New("plain http can be altered on the way")
+
 // exchange sends one request, logs the reply, and gives up on a body that stalls.
-func (c *Client) exchange(request *http.Request) (*http.Response, error) {
+func (d *download) exchange(request *http.Request) (*http.Response, error) {
+	if d.OnlyTLS && request.URL.Scheme != "https" {
+		return nil, retry.Final(fmt.Errorf("it leads to %s, and %w", public(request.URL), ErrNoTLS))
+	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	response, err := c.transport.RoundTrip(request.WithContext(ctx))
+	response, err := d.transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
 		cancel(nil)
 		if _, lookup := errors.AsType[*net.DNSError](err); lookup && request.URL.User == nil && secret.UserInfo(request.URL.String()) != "" {
@@ -32,9 +39,9 @@ func (c *Client) exchange(request *http.Request) (*http.Response, error) {
 	if location, err := response.Location(); err == nil {
 		headers.Set("Location", public(location))
 	}
-	c.options.Wire.Debugf("Response: %d %s [headers: %v]", response.StatusCode, public(request.URL), headers)
+	d.options.Wire.Debugf("Response: %d %s [headers: %v]", response.StatusCode, public(request.URL), headers)
 
-	idle := c.options.Idle
+	idle := d.options.Idle
 	timer := time.AfterFunc(idle, func() { cancel(fmt.Errorf("nothing arrived for %s", idle)) })
 	timer.Stop()
 	response.Body = &watchedBody{response.Body, timer, idle, cancel}
@@ -43,6 +50,9 @@ func (c *Client) exchange(request *http.Request) (*http.Response, error) {
 
 // public is the part of a URL that holds no credentials.
 func public(full *url.URL) string {
+	if address := full.String(); full.User == nil && secret.UserInfo(address) != "" {
+		return secret.URL(address) // in https://to.k?en@host, what parses as the host is half of a token
+	}
 	return (&url.URL{Scheme: full.Scheme, Host: full.Host, Path: full.Path, RawPath: full.RawPath}).String()
 }
 

@@ -9,11 +9,20 @@ import (
 // wordEnds end a URL in running text.
 const wordEnds = " \t\r\n'\""
 
-// plainHost matches the start of a URL that has no credentials, so that a later @ is part of its
+// plainHost matches the start of a URL that may have no credentials, so that a later @ may be part of its
 // path, as in registry.example.com/@scope/name. A name without a dot may be half of a token.
 var plainHost = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(?:(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-fA-F:.]+\])(?::\d+)?)?[/?#]`)
+	return regexp.MustCompile(`^(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-fA-F:.]+\])(?::\d+)?[/?#]`)
 })
+
+// atInPath matches the uses of @ that no host can follow: a scope (/@scope/), a version (@1.2.3/), and a
+// name at the end that has no dot or port (a.git@main).
+var atInPath = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`/@[\w-]+/|@v?\d+(?:\.\d+){1,2}(?:-[\w-]+)?(?:[/#]|$)|@[\w-]+(?:#[^@]*)?$`)
+})
+
+// beforeAt matches a quote in mid-word, and the rest of the word up to an @.
+var beforeAt = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^['"]+(?:[^\s,:;)\]}>'"]\S*?)?@`) })
 
 // UserInfo returns what stands between the :// and the @ of one whole URL, whether or not it parses.
 func UserInfo(address string) string {
@@ -23,7 +32,11 @@ func UserInfo(address string) string {
 
 func userInfo(before, rest string) string {
 	at := strings.LastIndexByte(rest, '@')
-	if at < 0 || plainHost().MatchString(rest) {
+	if at < 0 || strings.HasSuffix(before, "file") && strings.HasPrefix(rest, "/") {
+		return ""
+	}
+	// A token may look like a host and a path, as in v1.abc/def@host. So if in doubt, it is one.
+	if plainHost().MatchString(rest) && !strings.Contains(atInPath().ReplaceAllString(rest, "/"), "@") {
 		return ""
 	}
 	if bucket, _, _ := strings.Cut(rest, "/"); strings.HasSuffix(before, "s3") && !strings.ContainsAny(bucket, ":@") {
@@ -76,6 +89,10 @@ func urlEnd(text string) int {
 		return 0 // a usage text: [scheme://][user:password@]host
 	}
 	end := wordEnd(0)
+	// A quote ends the URL only if it closes a string. In v1.ab'cd@host it does not.
+	if word := beforeAt().FindString(text[end:]); word != "" {
+		return wordEnd(end + len(word))
+	}
 	name, port, hasPort := strings.Cut(text[:end], ":")
 	isHost := strings.Trim(port, "0123456789.,;:)") == "" && (hasPort || strings.Contains(name, ".") || name == "localhost")
 	if isHost || name == "" || strings.ContainsAny(text[:end], "/@$") {
