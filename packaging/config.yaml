@@ -33,10 +33,11 @@ version: 1
 # installs at boot if the image lacks them.
 #install:
 #  helpers: python       # python: AWS's tools; native: links to hpc-agent
-#  version: 2.0-33       # the release of AWS's tools
+#  version: 2.0-33       # the release of AWS's tools; default: the one that
+                         # the image names, else this
 #  source: ""            # their archive: an https or s3 URL, or a file;
                          # default: the region's bucket
-#  sha256: ""            # refuse any other archive
+#  sha256: ""            # refuse any other archive; plain http needs this
 #  python: ""            # an existing interpreter to use
 #  python_version: 3.12.8
 #  link_dirs: []         # more places for native links, such as /opt/aws/bin

@@ -14,11 +14,11 @@ import (
 func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "doctor", Short: "Check what this node needs, and say how to mend it", Args: cobra.NoArgs,
-		Long: "Check the configuration, the install, the disk, instance metadata, the role,\n" +
-			"the proxy, the CA bundle, the endpoint, the clock, permissions, each hook's\n" +
-			"resource, the loop, failed work, Slurm, ParallelCluster's timer, the doorbell\n" +
-			"and the reports. Run it as root. It writes only the node's fleet report, and\n" +
-			"exits 1 if a check fails.",
+		Long: "Check the configuration, the install, the disk, who can read the logs, instance\n" +
+			"metadata, the role, the proxy, the CA bundle, the endpoint, the clock,\n" +
+			"permissions, each hook's resource, the loop, failed work, Slurm,\n" +
+			"ParallelCluster's timer, the doorbell and the reports. Run it as root. It writes\n" +
+			"only the node's fleet report, and exits 1 if a check fails.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			settings, configError := a.settings()
 			checks := doctor.Examine(command.Context(), node.New(settings, node.Logging{NoFiles: true}), configError)

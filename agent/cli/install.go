@@ -37,7 +37,7 @@ func (a *app) installCommand() *cobra.Command {
 	flags.StringVar(&options.Helpers, "helpers", "", "`KIND` of helpers: python (AWS's tools) or native (links to this binary); "+
 		"by default those installed, else python")
 	flags.StringVar(&options.Source, "source", "", "the archive of the Python tools: an https or s3 `URL`, or a file")
-	flags.StringVar(&options.SHA256, "sha256", "", "refuse an archive that does not have this SHA-256, in `HEX`")
+	flags.StringVar(&options.SHA256, "sha256", "", "refuse an archive that does not have this SHA-256, in `HEX`; without it, only TLS or a file will do")
 	flags.StringVar(&options.Python, "python", "", "`PATH` of the interpreter for the virtualenv (default: pyenv's, built if missing)")
 	flags.StringVar(&options.LinkDir, "link-dir", "", "also link the four tools into this `FOLDER`, such as /opt/aws/bin")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "show the steps and change nothing")

@@ -82,6 +82,7 @@ func (s *Settings) readCluster(attributes *jsondoc.Value, region *string) {
 	take(&s.Paths.Etc, cluster.Get("etc_dir"))
 	take(&s.Paths.Scripts, cluster.Get("scripts_dir"))
 	take(&s.Install.PythonVersion, cluster.Get("python-version"))
+	take(&s.Install.Version, cluster.Get("cfn_bootstrap", "version"))
 	var timeout string
 	take(&timeout, cluster.Get("Timeout"))
 	take(&timeout, cluster.Get("compute_node_bootstrap_timeout"))

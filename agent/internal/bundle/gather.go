@@ -79,7 +79,7 @@ func gather(ctx context.Context, configFile string, patience time.Duration) ([]p
 		result("records.json", examined.Files.Dir, func(context.Context) (any, error) { return listRecords(examined.Files.Dir) }),
 		configuration("config.yaml", cmp.Or(configFile, os.Getenv(config.Variable), config.DefaultFile)),
 	}
-	parts = slices.Concat(parts, hookFiles(ctx, newNode(), briefly), logs(examined))
+	parts = slices.Concat(parts, hookFiles(ctx, newNode(), briefly), logTails(examined))
 
 	var reading sync.WaitGroup
 	for i := range parts {

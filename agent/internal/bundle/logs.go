@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/pcupdate"
+	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 )
@@ -21,7 +21,7 @@ import (
 // readAhead is how much of a log is read. What is over longestPart shows where the entry at the cut begins.
 const readAhead = 2 * longestPart
 
-func logs(n *node.Node) (parts []part) {
+func logTails(n *node.Node) (parts []part) {
 	dir := n.Settings.Paths.Log
 	file := func(path string, filter func(string) string) {
 		parts = append(parts, part{name: "logs/" + filepath.Base(path), source: path, kind: logTail, read: func(context.Context) (string, error) {
@@ -33,7 +33,7 @@ func logs(n *node.Node) (parts []part) {
 			return filter(text), err
 		}})
 	}
-	for _, name := range []string{"cfn-init.log", "cfn-init-cmd.log", "cfn-hup.log", pcupdate.LogName} {
+	for _, name := range []string{"cfn-init.log", "cfn-init-cmd.log", "cfn-hup.log", logs.TimerLog} {
 		file(filepath.Join(dir, name), func(text string) string { return text })
 	}
 	file(filepath.Join(dir, "cfn-wire.log"), statusLines)

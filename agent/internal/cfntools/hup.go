@@ -120,7 +120,7 @@ func (f *hupFlags) daemon(ctx context.Context, n *node.Node, umask int) error {
 		return err
 	}
 	defer release()
-	n.Logs.Hup.Info("Starting cfn-hup") // before the umask can make the log private
+	n.Logs.Hup.Info("Starting cfn-hup")
 	syscall.Umask(umask)
 	if err := os.Chdir("/"); err != nil {
 		return err

@@ -58,6 +58,7 @@ func Examine(ctx context.Context, n *node.Node, configError error) []Check {
 	e.add("hooks", e.hookConfig())
 	e.add("install", e.install(ctx))
 	e.add("disk", e.disk())
+	e.add("logs", e.logs())
 	e.add("imds", e.imds(ctx))
 	e.add("role", e.role(ctx))
 	e.cloud(ctx)

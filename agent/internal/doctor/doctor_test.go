@@ -53,7 +53,7 @@ func TestHealthyNodePassesEveryCheckAndIsLeftAlone(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{
-		"config", "hooks", "install", "disk", "imds", "role", "proxy", "ca", "endpoint", "clock", "permission", "resource:hook", "updates",
+		"config", "hooks", "install", "disk", "logs", "imds", "role", "proxy", "ca", "endpoint", "clock", "permission", "resource:hook", "updates",
 	}, names)
 	assert.Equal(t, before, n.Stamp("."))
 }

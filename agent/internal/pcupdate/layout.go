@@ -13,13 +13,11 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
-
-// LogName is where the timer usually logs, under the folder of logs.
-const LogName = "parallelcluster/pcluster-check-update.log"
 
 // Layout is where an image keeps the parts of its timer.
 type Layout struct {
@@ -45,7 +43,7 @@ func findLayout(settings config.Settings) Layout {
 	l := Layout{
 		Script:  cmp.Or(strings.Join(settingsOf(unit, "ExecStart="), " && "), shellquote.Join(script)),
 		Trigger: paths.Cluster("shared/update_trigger"),
-		Log:     filepath.Join(paths.Log, LogName),
+		Log:     filepath.Join(paths.Log, logs.TimerLog),
 		present: unit != "" || statefile.Exists(script),
 	}
 	for _, log := range settingsOf(unit, "StandardOutput=append:") {

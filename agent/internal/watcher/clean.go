@@ -12,13 +12,14 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/supervisor"
 
 	"github.com/hpc-agent/hpc-agent/internal/config"
+	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/record"
 )
 
 // Clean makes a node forget its bootstrap and its hooks' values, and returns what it removed.
 // What uninstall needs stays, and so do the locks, which are empty.
-func Clean(settings config.Settings, logs bool) ([]string, error) {
+func Clean(settings config.Settings, withLogs bool) ([]string, error) {
 	paths := settings.Paths
 	files := record.In(paths)
 	if pid, running := files.DaemonPID(); running {
@@ -52,10 +53,9 @@ func Clean(settings config.Settings, logs bool) ([]string, error) {
 	if info, err := os.Lstat(settings.MetricsFile); err == nil && info.Mode().IsRegular() {
 		doomed = append(doomed, settings.MetricsFile)
 	}
-	if logs {
+	if withLogs {
 		doomed = append(doomed, matching(paths.Log, func(name string) bool {
-			base, _, isLog := strings.Cut(name, ".log")
-			return isLog && slices.Contains([]string{"cfn-init", "cfn-init-cmd", "cfn-hup", "cfn-wire"}, base)
+			return slices.ContainsFunc(logs.Names(), func(log string) bool { return strings.HasPrefix(name, log) })
 		})...)
 	}
 	removed := []string{}

@@ -98,7 +98,7 @@ func TestMissingArchiveIsRetriedThreeTimes(t *testing.T) {
 	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()
 	n := newNode(t)
-	n.Configure("install: {python: /bin/false, source: " + server.URL + "}")
+	n.Configure("install: {python: /bin/false, source: " + server.URL + ", sha256: " + strings.Repeat("a", 64) + "}")
 	before := n.tree(false)
 	_, err := Install(t.Context(), Options{Settings: n.settings(), retryDelay: time.Millisecond})
 	require.ErrorContains(t, err, "HTTP 404 Not Found (gave up after 4 attempts)")

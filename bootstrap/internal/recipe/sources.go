@@ -82,6 +82,7 @@ func (j *job) download(ctx context.Context, request fetch.Request, target *os.Fi
 	})
 	defer client.Close()
 	request.MaxSize = largestArchive
+	request.OnlyTLS = request.SHA256 == "" // root runs what arrives
 	return client.Get(ctx, request, target)
 }
 

@@ -46,6 +46,7 @@ func (j *job) planUninstall(context.Context) error {
 			if err := os.RemoveAll(j.workDir()); err != nil {
 				return err
 			}
+			j.removeEmptyLogs()
 			undo.removeEmptyFolders()
 			return os.Remove(undo.file.Path)
 		}, "Remove empty folders and %s", undo.file.Path)

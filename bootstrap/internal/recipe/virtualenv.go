@@ -17,7 +17,10 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
+	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
+
+const pinOrTLS = "the archive is run as root, so give its digest as --sha256 or install.sha256, or use https all the way"
 
 func (j *job) planPythonTools(ctx context.Context) error {
 	hup := j.bin("cfn-hup")
@@ -26,6 +29,9 @@ func (j *job) planPythonTools(ctx context.Context) error {
 	var err error
 	if installed || kept {
 		err = j.describeInstalled()
+		for _, guard := range j.logGuards() {
+			err = errors.Join(err, j.want(guard))
+		}
 	} else {
 		err = j.planPip(ctx)
 	}
@@ -68,7 +74,7 @@ func (j *job) describeInstalled() error {
 		return fmt.Errorf("the tools were installed from an archive whose SHA-256 is %s, not the expected %s; uninstall them first",
 			j.undo.SHA256, wanted.SHA256)
 	}
-	j.result.Source = j.Masker.Mask(j.undo.Source) // an older release recorded a URL's user name
+	j.result.Source = j.Masker.Mask(j.undo.Source) // 601cd46 stored a URL's user name
 	if wanted.Source != "" && j.Masker.Mask(wanted.Source) != j.result.Source {
 		j.warnf("%s has the tools from %s already; uninstall them to use another archive", j.virtualenv, j.result.Source)
 	}
@@ -118,6 +124,9 @@ func (j *job) findSource(ctx context.Context) (string, error) {
 		if _, err := os.Stat(path); local && err != nil {
 			return "", fault.Inputf("archive %s: %w", path, errors.Unwrap(err))
 		}
+		if isPlain := strings.HasPrefix(strings.ToLower(strings.TrimSpace(wanted.Source)), "http:"); isPlain && wanted.SHA256 == "" {
+			return "", fault.Inputf("archive %s: %w; %s", secret.URL(wanted.Source), fetch.ErrNoTLS, pinOrTLS)
+		}
 		return wanted.Source, nil
 	}
 	if err := j.findRegion(ctx); err != nil {
@@ -137,7 +146,9 @@ func (j *job) fetchArchive(ctx context.Context, source string) (*os.File, error)
 		return nil, err
 	}
 	fetched, err := j.download(ctx, fetch.Request{Source: source, SHA256: j.Settings.Install.SHA256, Digest: true}, archive)
-	if err == nil {
+	if errors.Is(err, fetch.ErrNoTLS) {
+		err = fmt.Errorf("%w; %s", err, pinOrTLS)
+	} else if err == nil {
 		if err = checkArchive(ctx, archive); err != nil {
 			err = fmt.Errorf("%s: %w", source, err)
 		}
@@ -225,6 +236,9 @@ func (j *job) pipInstall(ctx context.Context, python string, archive *os.File, n
 		if !statefile.Exists(tool) {
 			return fmt.Errorf("pip installed %s, but it has no %s", j.result.Source, filepath.Base(tool))
 		}
+	}
+	if err := j.placeLogGuards(); err != nil {
+		return err
 	}
 	// Pip exits 0 on a release that imports modules which this Python has dropped.
 	if err := j.run(ctx, "", j.bin("cfn-init"), "--help"); err != nil {

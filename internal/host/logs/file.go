@@ -5,11 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
-
-	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 )
 
 const (
@@ -22,6 +19,8 @@ const (
 type file struct {
 	path     string
 	fallback io.Writer
+	// protect narrows the logs that others have left, before this one is opened.
+	protect func()
 
 	mu      sync.Mutex
 	open    *os.File
@@ -46,25 +45,21 @@ func (f *file) prepare(incoming int) error {
 	current, err := os.Stat(f.path)
 	if err == nil && current.Size() > 0 && current.Size()+int64(incoming) > rotateAt {
 		f.rotate(current)
-	} else if err == nil && f.open != nil && os.SameFile(current, f.info) {
+	} else if err == nil && f.open != nil && os.SameFile(current, f.info) && current.Mode() == f.info.Mode() {
 		return nil
 	}
 	f.closeFile()
-	if err := statefile.MakeDir(filepath.Dir(f.path), 0o755); err != nil {
+	f.protect()
+	if f.open, err = openLog(f.path); err != nil {
 		return err
 	}
-	if f.open, err = os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644); err != nil {
-		return err
-	}
-	if f.info, err = f.open.Stat(); err == nil && f.info.Mode().IsRegular() && f.info.Mode()&0o022 != 0 {
-		_ = f.open.Chmod(f.info.Mode() &^ 0o022)
-	}
+	f.info, err = f.open.Stat()
 	return err
 }
 
 // rotate moves the full log away, unless another process is doing so or has. Rotating twice would
 // push a nearly empty file through the five that are kept. The lock is the log's own and is never
-// waited for, as any user can take it.
+// waited for, as any reader can take it.
 func (f *file) rotate(full os.FileInfo) {
 	lock, err := os.Open(f.path)
 	if err != nil {

@@ -10,10 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/hpc-agent/hpc-agent/internal/host/supervisor"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
@@ -23,9 +25,9 @@ type Options struct {
 	// Dir holds the files. Left empty, none is written.
 	Dir     string
 	Verbose bool
-	// Console, if set, also gets the lines of Init, Hup and Agent.
+	// Console, if set, also gets the lines of Init, Hup and Agent. Under supervisord it gets only Agent's.
 	Console io.Writer
-	// Stamped gives the console the files' format, for when it is itself a file that CloudWatch reads.
+	// Stamped gives the console the files' format and mode, for when it is itself a file that CloudWatch reads.
 	Stamped bool
 	Masker  *secret.Masker
 }
@@ -51,20 +53,31 @@ func Open(options Options) *Set {
 		console = &core{set.level, options.Masker, consoleSink(options.Console), nil}
 		if options.Stamped {
 			console = &core{set.level, options.Masker, fileSink(options.Console, ""), nil}
+			if log, isFile := textfile.Raw(options.Console).(*os.File); isFile {
+				_ = narrow(log, groupID()) // systemd creates it 0644
+			}
 		}
+	}
+	// Supervisord copies the console into a file that anyone can read, and makes a new one at each rotation.
+	echo := console
+	if options.Dir != "" && supervisor.IsUnder() {
+		echo = zapcore.NewNopCore()
+	} else if options.Console != nil {
 		fallback = io.Discard // the console has what matters already
 	}
+	// The Python tools, logrotate and released agents leave logs that anyone can read.
+	protect := sync.OnceFunc(func() { _ = Protect(options.Dir) })
 	toFile := func(name, prefix string, level zapcore.LevelEnabler) zapcore.Core {
 		if options.Dir == "" {
 			return zapcore.NewNopCore()
 		}
-		target := &file{path: filepath.Join(options.Dir, name), fallback: fallback}
+		target := &file{path: filepath.Join(options.Dir, name), fallback: fallback, protect: protect}
 		set.files = append(set.files, target)
 		return &core{level, options.Masker, fileSink(target, prefix), nil}
 	}
 	logger := func(cores ...zapcore.Core) *zap.SugaredLogger { return zap.New(zapcore.NewTee(cores...)).Sugar() }
-	set.Init = logger(toFile("cfn-init.log", "", set.level), console)
-	set.Hup = logger(toFile("cfn-hup.log", "", set.level), console)
+	set.Init = logger(toFile("cfn-init.log", "", set.level), echo)
+	set.Hup = logger(toFile("cfn-hup.log", "", set.level), echo)
 	set.Cmd = logger(toFile("cfn-init-cmd.log", "P"+strconv.Itoa(os.Getpid())+" ", zap.DebugLevel))
 	set.Wire = logger(toFile("cfn-wire.log", "", zap.DebugLevel))
 	set.Agent = logger(console)

@@ -56,7 +56,7 @@ func TestLogFollowsLogrotateAndIsNeverLeftWritable(t *testing.T) {
 	assert.Contains(t, read("cfn-hup.log"), "third")
 	info, err := os.Stat(path)
 	require.NoError(t, err)
-	assert.EqualValues(t, 0o644, info.Mode())
+	assert.EqualValues(t, 0o640, info.Mode())
 }
 
 func TestRotationKeepsFive(t *testing.T) {

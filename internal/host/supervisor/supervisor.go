@@ -1,12 +1,16 @@
-// Package supervisor words the commands for ParallelCluster's supervisord, which runs the cfn-hup runner.
+// Package supervisor knows ParallelCluster's supervisord, which runs the cfn-hup runner.
 package supervisor
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 
 	"github.com/kballard/go-shellquote"
 )
+
+// IsUnder reports whether this process descends from supervisord's program cfn-hup.
+func IsUnder() bool { return os.Getenv("SUPERVISOR_PROCESS_NAME") == "cfn-hup" }
 
 // Command is what to type for a verb such as restart to act on cfn-hup, or "" on a host without
 // supervisorctl. ParallelCluster keeps that program in a virtualenv under pyenv, which is not on PATH.
