@@ -19,9 +19,9 @@ func (a *app) retryCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "retry", Short: "Redo failed, parked or waiting work now", Args: cobra.NoArgs,
 		Long: "Redo each stage, cfn-init and hook that has failed, with the newest metadata. A\n" +
-			"failure that cannot be redone, such as a FAILURE that was signalled, is\n" +
-			"dismissed. An update still waits for jobs and pauses, unless --force is given.\n" +
-			"It exits 1 if anything fails again.",
+			"failure that cannot be redone, such as a FAILURE that was signalled, stays\n" +
+			"until --dismiss is given. An update still waits for jobs and pauses, unless\n" +
+			"--force is given. It exits 1 if any failure is left.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			n, err := a.ownNode(node.Logging{Console: a.stderr, Hup: true})
 			if err != nil {
@@ -46,7 +46,7 @@ func (a *app) retryCommand() *cobra.Command {
 		},
 	}
 	command.Flags().BoolVar(&options.Force, "force", false, "apply a waiting update now, in spite of jobs and pauses")
-	command.Flags().BoolVar(&options.Dismiss, "dismiss", false, "forget failed stages, inits and signals without redoing them")
+	command.Flags().BoolVar(&options.Dismiss, "dismiss", false, "forget every failure but a hook's, and redo nothing")
 	command.MarkFlagsMutuallyExclusive("force", "dismiss")
 	return command
 }

@@ -75,7 +75,7 @@ func lostBacklog(n *node.Node) record.Job {
 	path := n.Files.Backlog.Path
 	return record.Job{
 		Work: record.Work{Kind: record.Lost, Source: path}, Optional: true, Started: time.Now(),
-		Error: path + " was damaged or deleted, so a failure may be forgotten; check the node, then run `hpc-agent retry`",
+		Error: path + " was damaged or deleted, so a failure may be forgotten; check the node, then run `hpc-agent retry --dismiss`",
 	}
 }
 

@@ -20,7 +20,7 @@ func (j *judge) readBacklog(view backlog.View) {
 		j.unreadable(err)
 	}
 	if view.Stages.Init == record.Unknown && view.Unknown == nil {
-		j.standing("the record of whether init has run was lost; `hpc-agent once` runs it again, and `hpc-agent retry` takes it for done")
+		j.standing("the record of whether init has run was lost; `hpc-agent once` runs it again, and `hpc-agent retry --dismiss` takes it for done")
 	}
 	if view.Foreign {
 		j.applying("a bootstrap or cfn-init")

@@ -140,7 +140,7 @@ func load[T any](j *judge, file statefile.Record[T], writer func(T) statefile.No
 
 func (j *judge) unreadable(err error) {
 	if errors.Is(err, statefile.ErrDamaged) {
-		j.standing(err.Error() + "; check the node, then run `hpc-agent retry`")
+		j.standing(err.Error() + "; check the node, then run `hpc-agent retry --dismiss`")
 	} else {
 		j.standing(err.Error())
 	}

@@ -22,7 +22,7 @@ func TestNeitherAnotherDocumentNorAnEmptyOneMendsAnInit(t *testing.T) {
 	n.Write("node.json", `{"version": "2"}`)
 	n.Expect(0, "once", "--skip", "install")
 	requireState(n, "failed", "the cause")
-	assert.Regexp(t, "^dismissed ", n.Expect(0, "retry").Stdout)
+	assert.Regexp(t, "^dismissed ", n.Expect(0, "retry", "--dismiss").Stdout)
 	requireState(n, "ok", "")
 }
 
@@ -34,12 +34,13 @@ func TestARefusedInitIsNotMendedByAnotherSet(t *testing.T) {
 	requireState(n, "failed", "mode")
 }
 
-func TestRetryDismissesAMistypedSetAndTakesUpAMendedSetting(t *testing.T) {
+func TestRetryKeepsAMistypedSetAndTakesUpAMendedSetting(t *testing.T) {
 	n := newNode(t, "init: {configsets: [defualt]}")
 	n.Expect(2, "once", "--skip", "install")
 	n.Expect(1, "cfn-init", "-c", "ohter")
 	n.Write("config.yaml", strings.ReplaceAll(n.Read("config.yaml"), "defualt", "default"))
-	assert.Regexp(t, "(?s)^ok .*dismissed +init ohter", n.Expect(0, "retry").Stdout)
+	assert.Regexp(t, "(?s)^ok .*failed +init ohter", n.Expect(1, "retry").Stdout)
+	n.Expect(0, "retry", "--dismiss")
 	requireState(n, "ok", "")
 	assert.Equal(t, []string{"1"}, n.Runs("default"))
 }

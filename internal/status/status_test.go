@@ -98,7 +98,7 @@ func TestFailedUserDataOutlastsARebootUntilItIsDismissed(t *testing.T) {
 	loop.Stop(syscall.SIGTERM)
 	n.Write("run/cloud-init/result.json", `{"v1": {"errors": []}}`)
 	requireState(n, "failed", "scripts_user")
-	assert.Regexp(t, "^dismissed +user-data", n.Expect(0, "retry").Stdout)
+	assert.Regexp(t, "^dismissed +user-data", n.Expect(0, "retry", "--dismiss").Stdout)
 	requireState(n, "ok", "")
 }
 
@@ -133,7 +133,7 @@ func TestLostRecordsAreToldAndNeverRepeatInit(t *testing.T) {
 			n.AwaitTicks(3)
 			requireState(n, "degraded", "")
 			assert.Equal(t, []string{"1"}, n.Runs("default"))
-			if n.Run("retry"); name != "later" {
+			if n.Run("retry", "--dismiss"); name != "later" {
 				requireState(n, "ok", "")
 				return
 			}

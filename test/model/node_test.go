@@ -22,11 +22,11 @@ type node struct {
 	log    []string
 
 	published string
-	// signalledFailure lasts until a SUCCESS, or a retry, which cannot redo it.
+	// signalledFailure lasts until a SUCCESS, or a dismissal.
 	signalledFailure bool
-	// damaged is whether a record has been lost since the last retry. Only then may retry give up on a config set.
+	// damaged is whether a record has been lost since the last dismissal. A lost failure may then be forgotten.
 	damaged bool
-	// forgiven holds the sets that an administrator's retry has taken for done.
+	// forgiven holds the sets that an administrator's dismissal has taken for done.
 	forgiven map[string]bool
 	full     bool
 }
@@ -56,7 +56,8 @@ func (n *node) step() {
 		func() { n.work(fate, "cfn-init", "--configsets", pick(n, "default", "extra", "extra,default")) },
 		func() { n.work(fate, "once", "--skip", pick(n, "install", "install,hooks")) },
 		func() { n.signal(pick(n, true, false)) },
-		func() { n.retry(fate) },
+		func() { n.work(fate, "retry") },
+		n.dismiss,
 		func() { n.fill(!n.full && pick(n, true, false)) },
 		n.damage,
 	)()
@@ -104,12 +105,13 @@ func (n *node) signal(success bool) {
 	n.signalledFailure = !success
 }
 
-func (n *node) retry(fate string) {
-	n.work(fate, "retry")
+func (n *node) dismiss() {
+	n.work("true", "retry", "--dismiss")
 	n.signalledFailure = false
-	if n.damaged {
-		n.forgiven["default"], n.forgiven["extra"], n.damaged = true, true, n.full || fate == "killed"
+	for _, set := range []string{"default", "extra"} {
+		n.forgiven[set] = n.forgiven[set] || n.damaged || n.has(set) == "half"
 	}
+	n.damaged = n.damaged && n.full
 }
 
 // fill leaves no way to make a file on the state disk.
@@ -140,7 +142,8 @@ func (n *node) damage() {
 // heal does what an administrator would.
 func (n *node) heal() {
 	n.fill(false)
-	n.retry("true")
+	n.work("true", "retry")
+	n.dismiss()
 	n.work("true", "cfn-init", "--configsets", "default,extra")
 	n.work("true", "cfn-hup", "--no-daemon")
 }

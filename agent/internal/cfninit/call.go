@@ -9,6 +9,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/internal/backlog"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
@@ -24,6 +25,8 @@ type Call struct {
 	ConfigSets []string
 	// File, if set, is read in place of the node's source. "-" is stdin.
 	File string
+	// Recalled says that File comes from a record, not from a person, so its writers are checked.
+	Recalled bool
 }
 
 // Job names the call's work. It can be redone unless that would mean storing a secret, or reading stdin again.
@@ -58,7 +61,7 @@ func Again(n *node.Node, job record.Job) Call {
 	if redo.Document {
 		n.Settings.Metadata = job.Source
 	} else if redo.Operand {
-		call.File = job.Source
+		call.File, call.Recalled = job.Source, true
 	}
 	if redo.Defaults {
 		n.Settings.Region, n.Settings.Init.Stack = cmp.Or(redo.Region, n.Settings.Region), redo.Stack
@@ -101,19 +104,31 @@ func (c Call) Run(ctx context.Context, n *node.Node, job record.Job) (read bool,
 	return read, failure
 }
 
+// ReadFile returns the text of the call's File.
+func (c Call) ReadFile(ctx context.Context, n *node.Node) ([]byte, error) {
+	switch {
+	case c.File == "-":
+		return textfile.ReadAll(os.Stdin)
+	case !c.Recalled:
+		return textfile.Read(c.File)
+	}
+	file, err := sharedstore.OpenObject(c.File, n.Access().Access)
+	if err != nil {
+		return nil, err
+	}
+	content, err := file.Get(ctx, "")
+	return content.Text, err
+}
+
 func (c Call) fetch(ctx context.Context, n *node.Node) (node.Fetched, error) {
-	var text []byte
-	var err error
 	name := c.File
 	switch name {
 	case "":
 		return n.Fetch(ctx, c.Target, c.Resource)
 	case "-":
 		name = "stdin"
-		text, err = textfile.ReadAll(os.Stdin)
-	default:
-		text, err = textfile.Read(name)
 	}
+	text, err := c.ReadFile(ctx, n)
 	if err != nil {
 		return node.Fetched{}, err
 	}

@@ -1,4 +1,4 @@
-// Package redo is `retry`: it does failed, parked and waiting work again now, and dismisses what it cannot.
+// Package redo is `retry`: it does failed, parked and waiting work again now, or dismisses failures if asked to.
 package redo
 
 import (
@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit"
@@ -27,7 +26,7 @@ import (
 type Options struct {
 	// Force goes ahead in spite of jobs and pauses.
 	Force bool
-	// Dismiss drops failed stages, inits and signals without trying them again.
+	// Dismiss forgets every failure but a hook's, without trying the work again. Nothing else forgets one.
 	Dismiss bool
 }
 
@@ -44,17 +43,29 @@ type retry struct {
 	node  *node.Node
 	book  backlog.Book
 	items []Item
+	// obstacles say, by the job's name, why it cannot be redone.
+	obstacles map[string]string
 }
+
+// dismissAdvice ends the reason for a failure that no retry can clear.
+const dismissAdvice = "to forget this failure, check the node and run `hpc-agent retry --dismiss`"
 
 // Run goes in the order of a boot. An init that failed in a hook comes last, as the hook may mend it.
 func Run(ctx context.Context, n *node.Node, options Options) ([]Item, error) {
-	r := &retry{Options: options, node: n, book: backlog.Open(ctx, n), items: []Item{}}
+	r := &retry{Options: options, node: n, book: backlog.Open(ctx, n), items: []Item{}, obstacles: map[string]string{}}
 	if hup.ForNode(n).Inside() {
 		return nil, fault.Inputf("a hook cannot call retry, which would wait for that hook to end")
 	}
+	n.Settings.TrustedMetadata = "" // nobody named a document for this command, so its writers are checked
 	defer status.ReportOnce(ctx, n, nil)
-	if err := r.discardDamage(ctx); err != nil {
+	// An empty update saves what has only been noticed so far, and fails if no record can be kept.
+	if err := r.book.Update(ctx, func(*record.Backlog) {}); err != nil {
 		return r.items, err
+	}
+	if r.Dismiss {
+		if err := r.dismissLosses(ctx); err != nil {
+			return r.items, err
+		}
 	}
 	r.redoJobs(ctx, func(job record.Job) bool { return job.Hook == "" })
 	if !r.Dismiss {
@@ -64,6 +75,10 @@ func Run(ctx context.Context, n *node.Node, options Options) ([]Item, error) {
 		last, _ := n.Files.Pass.Load()
 		return job.Hook != "" && !slices.ContainsFunc(last.Hooks, func(h record.HookResult) bool { return h.Name == job.Hook && h.Unfinished })
 	})
+	if !r.Dismiss {
+		r.listObstacles(ctx)
+		r.listLosses(ctx)
+	}
 	return r.items, context.Cause(ctx)
 }
 
@@ -75,35 +90,18 @@ func (r *retry) add(work, outcome string, reason any) {
 	r.items = append(r.items, item)
 }
 
-// discardDamage removes the records that nobody can read. One from a later release stays.
-func (r *retry) discardDamage(ctx context.Context) error {
-	files := r.node.Files
-	// This comes first, so that the backlog keeps what the loss of those records means.
-	err := r.book.Update(ctx, func(stored *record.Backlog) {
-		if stored.Stages.Init == record.Unknown {
-			stored.Stages, stored.SetUp = record.Stages{Init: record.Dismissed, Signalled: true}, true
-			r.add("init", record.Dismissed, "no record says whether it has run; `hpc-agent once` runs it")
-		}
-	})
-	if err != nil {
-		return err
-	}
-	records := []interface{ Damage() (string, bool) }{files.Boot, files.Init, files.Applied, files.Pass, files.Timer.Pass, files.Pauses}
-	for _, role := range record.Roles() {
-		records = append(records, files.Loop(role))
-	}
-	for _, file := range records {
-		if path, damaged := file.Damage(); damaged {
-			if err := os.Remove(path); err != nil {
-				return err
-			}
-			r.add(path, record.Dismissed, statefile.ErrDamaged)
+// keep reports a failure that stays, with what to run.
+func (r *retry) keep(work string, reason any) {
+	r.add(work, record.Failed, fmt.Sprintf("%v\n%s", reason, dismissAdvice))
+}
+
+// listObstacles reports the jobs that could not be redone, unless other work has mended them since.
+func (r *retry) listObstacles(ctx context.Context) {
+	for _, job := range backlog.Load(ctx, r.node).Jobs {
+		if obstacle, found := r.obstacles[job.String()]; found && !job.Running() {
+			r.keep(job.String(), obstacle)
 		}
 	}
-	for _, role := range files.ForgetDeadLoops() {
-		r.add("loop "+string(role), record.Dismissed, "it died; start it again if the node is to follow updates")
-	}
-	return nil
 }
 
 // redoJobs looks at the backlog afresh each time, since one success may mend several failures.
@@ -125,10 +123,14 @@ func (r *retry) redoJobs(ctx context.Context, wanted func(record.Job) bool) {
 }
 
 func (r *retry) redoJob(ctx context.Context, job record.Job) {
-	do, whyNot := r.way(ctx, job)
-	if do == nil || r.Dismiss {
+	if r.Dismiss {
 		r.node.WarnIfUnsaved(r.book.Dismiss(ctx, job))
-		r.add(job.String(), record.Dismissed, cmp.Or(whyNot, job.Error))
+		r.add(job.String(), record.Dismissed, job.Error)
+		return
+	}
+	do, whyNot := r.way(ctx, job)
+	if do == nil {
+		r.obstacles[job.String()] = whyNot
 		return
 	}
 	if job.Kind == record.Init {
@@ -145,8 +147,7 @@ func (r *retry) redoJob(ctx context.Context, job record.Job) {
 	i := slices.IndexFunc(left, func(other record.Job) bool { return !other.Running() && other.String() == job.String() })
 	switch failed := err != nil && !errors.Is(err, cfninit.ErrNoInit); {
 	case i >= 0 && (left[i].Misnamed || !failed):
-		r.node.WarnIfUnsaved(r.book.Dismiss(ctx, left[i]))
-		r.add(job.String(), record.Dismissed, cmp.Or(err, cfninit.ErrNoInit))
+		r.obstacles[job.String()] = cmp.Or(err, cfninit.ErrNoInit).Error()
 	case failed:
 		r.add(job.String(), record.Failed, err)
 	default:
@@ -166,6 +167,8 @@ func (r *retry) way(ctx context.Context, job record.Job) (do func(context.Contex
 		reachAsBefore(&n, job)
 		n.Settings.Init.Signal = job.Resource
 		return stage, ""
+	case job.Kind == record.Signal:
+		return nil, job.Error + "\nif the stack still waits, send SUCCESS with `cfn-signal`"
 	case job.Kind != record.Init:
 		return nil, job.Error
 	case job.Stage && configured && job.Source == "":
@@ -175,10 +178,13 @@ func (r *retry) way(ctx context.Context, job record.Job) (do func(context.Contex
 	case job.Redo == nil:
 		return nil, "its keys, parameters or input were not stored; run the same command again"
 	}
-	if _, err := os.Stat(job.Source); job.Redo.Operand && err != nil {
-		return nil, err.Error()
-	}
 	call := cfninit.Again(&n, job)
+	if job.Redo.Operand {
+		// A refusal here leaves the first error on record.
+		if _, err := call.ReadFile(ctx, &n); err != nil {
+			return nil, fmt.Sprintf("%v\nmend that, or check the file and run the same command again", err)
+		}
+	}
 	if job.Stage {
 		reachAsBefore(&n, job)
 		n.Settings.Init.Resource, n.Settings.Init.ConfigSets = job.Resource, job.ConfigSets
