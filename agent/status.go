@@ -8,7 +8,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/status"
 )
 
-// Status is how a node stands. It holds no known secret.
+// Status is how a node stands. It holds no known secret, and a command's output only for root.
 type Status struct {
 	// State is "not-run", "running", "ok", "degraded" (set up, but not following updates as it
 	// should) or "failed".
@@ -56,6 +56,7 @@ func ReadStatus(ctx context.Context, configFile string) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
+	verdict = verdict.WithOutput()
 	shown := Status{
 		State: verdict.State, Error: verdict.Error, Waiting: verdict.Waiting, Follower: verdict.Follower, AppliedVersion: verdict.Applied,
 		LastPoll: verdict.LastPoll, CurrentStep: verdict.Run.Current, Steps: steps(verdict.Run), Hooks: []Hook{},

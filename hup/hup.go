@@ -65,9 +65,9 @@ func Pass(ctx context.Context, options Options) ([]Result, error) {
 	summary, err := ForNode(n).Pass(ctx, loaded, nil)
 	var results []Result
 	for _, h := range summary.Hooks {
-		results = append(results, Result{h.Name, h.State == record.Current, h.Failures, h.Error})
+		results = append(results, Result{h.Name, h.State == record.Current, h.Failures, n.Files.Outputs.Reveal(h.Error)})
 	}
-	return results, n.Masker.Error(cmp.Or(err, record.Pass{Error: summary.Error}.Problem()))
+	return results, n.Masker.Error(cmp.Or(err, record.Pass{Error: summary.Error}.Problem(n.Files.Outputs)))
 }
 
 // ForNode is how hpc-agent's own commands reach the hooks. Other programs cannot make its argument.

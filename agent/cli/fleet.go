@@ -17,7 +17,7 @@ func (a *app) fleetCommand() *cobra.Command {
 	return group("fleet", "Update many nodes through shared storage, and show them",
 		a.fleetPublishCommand(), a.fleetPromoteCommand(), a.fleetAbortCommand(),
 		a.fleetHistoryCommand(), a.fleetDiffCommand(), a.fleetRollbackCommand(),
-		a.fleetStatusCommand(), a.fleetWaitCommand())
+		a.fleetStatusCommand(), a.fleetWaitCommand(), a.fleetLogsCommand())
 }
 
 // fleetNode is this machine for a fleet command, which keeps no log file.

@@ -150,6 +150,9 @@ func printRollout(out io.Writer, r *fleet.Result) {
 	if len(r.Errors) > shown {
 		fmt.Fprintf(out, "… and %d more errors (--json has them)\n", len(r.Errors)-shown)
 	}
+	if len(r.Errors) > 0 {
+		fmt.Fprintln(out, "`hpc-agent fleet logs NODE` prints more of a node's output.")
+	}
 	printLeftOut(out, r.LeftOut)
 	switch r.Outcome {
 	case fleet.Published:

@@ -38,7 +38,7 @@ func (a *app) fleetStatusCommand() *cobra.Command {
 	}
 	f.define(command)
 	flags := command.Flags()
-	durationFlag(command, &f.prune, "prune", "first remove the reports that are older than this; a live node restores its own")
+	durationFlag(command, &f.prune, "prune", "first remove the reports and outputs older than this; a live node restores its own")
 	flags.BoolVar(&f.all, "all", false, "name every node that is behind or failed, however many")
 	flags.StringSliceVar(&f.states, "state", nil, "list only nodes with this state or detail: `S` is one of "+strings.Join(fleet.Words(), ", "))
 	flags.BoolVar(&f.hostlist, "hostlist", false, "print only the host names, joined by commas")

@@ -36,6 +36,7 @@ func (b Book) Update(ctx context.Context, change func(*record.Backlog)) error {
 	files := b.Node.Files
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
+	files.MoveOutputOut(ctx)
 	// On a read-only disk there may be no lock to take, and the spare must still be written.
 	if release, err := files.BacklogLock.Wait(ctx, nil); err == nil {
 		defer release()
@@ -72,7 +73,7 @@ func (b Book) End(ctx context.Context, job record.Job, failure error, more ...fu
 	self, outcome := proc.Self(), record.OK
 	job.Process, job.Started, job.Ended = proc.ID{}, cmp.Or(job.Started, time.Now()), time.Now()
 	if failure != nil {
-		job.Error, job.Refused, outcome = b.Node.Masker.Mask(failure.Error()), errors.Is(failure, fault.ErrInput), record.Failed
+		job.Error, job.Refused, outcome = b.Node.Files.Outputs.Keep(failure, b.Node.Masker), errors.Is(failure, fault.ErrInput), record.Failed
 	}
 	if job.CutOff {
 		outcome = record.Interrupted
@@ -133,13 +134,22 @@ func entryOf(id statefile.NodeID, job record.Job, outcome string) record.Entry {
 	}
 }
 
-// History is what has run on this node, newest first.
+// History is what has run on this node, newest first, with the output that this process may read.
 func History(ctx context.Context, n *node.Node) []record.Entry {
+	return history(ctx, n, n.Files.Outputs.Reveal)
+}
+
+// PublicHistory is History without any command's output.
+func PublicHistory(ctx context.Context, n *node.Node) []record.Entry {
+	return history(ctx, n, record.WithoutOutput)
+}
+
+func history(ctx context.Context, n *node.Node, show func(string) string) []record.Entry {
 	owns := n.Owner(ctx)
 	entries := []record.Entry{}
 	for _, entry := range n.Files.Entries() {
 		if owns(entry.Node) {
-			entry.Node = statefile.NodeID{}
+			entry.Node, entry.Error = statefile.NodeID{}, fault.Shorten(show(entry.Error), record.LongestError)
 			entries = append(entries, entry)
 		}
 	}
@@ -149,6 +159,7 @@ func History(ctx context.Context, n *node.Node) []record.Entry {
 		if job.Running() || slices.ContainsFunc(entries, func(e record.Entry) bool { return e.At.Equal(missing.At) && e.Work == missing.Work }) {
 			continue
 		}
+		missing.Error = show(missing.Error)
 		place := slices.IndexFunc(append(entries, record.Entry{}), func(e record.Entry) bool { return !e.At.After(missing.At) })
 		entries = slices.Insert(entries, place, missing)
 	}

@@ -42,7 +42,7 @@ func (w Work) String() string {
 // Subject is the Source and the Resource.
 func (w Work) Subject() string { return strings.TrimSpace(w.Source + " " + w.Resource) }
 
-// Job is one try at some Work. It holds no secrets, so anyone may read it.
+// Job is one try at some Work. Its Error is from Outputs.Keep, so anyone may read it.
 type Job struct {
 	Work
 	// Process is set while the job runs.

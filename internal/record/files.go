@@ -2,6 +2,7 @@
 package record
 
 import (
+	"crypto/rand"
 	"os"
 	"path/filepath"
 
@@ -17,6 +18,8 @@ type Files struct {
 	Backlog statefile.Record[Backlog]
 	// History is what has run: the newer file first.
 	History [2]string
+	// Outputs is what failed commands printed.
+	Outputs Outputs
 	// Applied is only read. Release 0.1.0 kept there what the Backlog now has.
 	Applied statefile.Record[Applied]
 	// Track is that of the hooks, and Timer that of ParallelCluster's update trigger.
@@ -80,6 +83,7 @@ func In(paths config.Paths) Files {
 		BootLock: lock("boot"), InstallLock: lock("install"), InitLock: lock("init"),
 		RunLock: lock("run"), DaemonLock: lock("daemon"), BacklogLock: lock("backlog"), ReportLock: lock("report"),
 	}
+	f.Outputs = Outputs{parents: [2]string{f.Dir, f.SpareDir}, salt: rand.Text()}
 	f.LastReport, f.Leaving = f.SpareDir+"/report.json", f.SpareDir+"/leaving"
 	f.Boot, f.Init, f.Backlog = version1[Run](f, "boot"), version1[Run](f, "init"), version1[Backlog](f, "backlog")
 	f.Applied, f.Pauses, f.Hold = version1[Applied](f, "applied"), version1[Pauses](f, "pauses"), version1[Hold](f, "hold")

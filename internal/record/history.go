@@ -28,6 +28,9 @@ type Entry struct {
 	Error   string  `json:"error,omitempty"`
 }
 
+// LongestError bounds the Error of an Entry.
+const LongestError = 400
+
 // historySize bounds each of the two files. It is several hundred entries.
 const historySize = 128 << 10
 
@@ -35,8 +38,7 @@ func historyLine() statefile.Record[Entry] { return statefile.Record[Entry]{Vers
 
 // Note adds to the history. Nothing is decided by the history, so it is worth no flush and no error.
 func (f Files) Note(entry Entry) {
-	const longestError = 400
-	entry.Error = fault.Shorten(entry.Error, longestError)
+	entry.Error = fault.Shorten(entry.Error, LongestError)
 	line, _ := historyLine().Encode(entry)
 	if info, err := os.Stat(f.History[0]); err == nil && info.Size() > historySize {
 		_ = os.Rename(f.History[0], f.History[1])

@@ -58,14 +58,14 @@ type HookResult struct {
 }
 
 // Problem is nil unless the pass, or one of its hooks, failed.
-func (p Pass) Problem() error {
+func (p Pass) Problem(outputs Outputs) error {
 	var problems []error
 	if p.Error != "" {
-		problems = append(problems, errors.New(p.Error))
+		problems = append(problems, outputs.Err(p.Error))
 	}
 	for _, hook := range p.Hooks {
 		if hook.Error != "" {
-			problems = append(problems, fmt.Errorf("hook %s: %s", hook.Name, hook.Error))
+			problems = append(problems, fmt.Errorf("hook %s: %w", hook.Name, outputs.Err(hook.Error)))
 		}
 	}
 	return errors.Join(problems...)

@@ -2,11 +2,13 @@ package record
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
 
@@ -19,7 +21,7 @@ const (
 	Failed   = "failed"
 )
 
-// Run is the steps of one bootstrap or init. It holds no secrets, so anyone may read it.
+// Run is the steps of one bootstrap or init. Its texts are from Outputs.Keep, so anyone may read it.
 type Run struct {
 	Node    statefile.NodeID `json:"node"`
 	Process proc.ID          `json:"process"`
@@ -81,8 +83,9 @@ const slow = 500 * time.Millisecond
 
 // Recorder keeps a Run up to date on disk. It is safe for concurrent use.
 type Recorder struct {
-	file   statefile.Record[Run]
-	masker *secret.Masker
+	file    statefile.Record[Run]
+	outputs Outputs
+	masker  *secret.Masker
 
 	mu    sync.Mutex
 	run   Run
@@ -90,9 +93,9 @@ type Recorder struct {
 }
 
 // Begin starts a Run in this process. It is first written once a step is slow, or at its end.
-func Begin(file statefile.Record[Run], run Run, masker *secret.Masker) *Recorder {
+func (f Files) Begin(file statefile.Record[Run], run Run, masker *secret.Masker) *Recorder {
 	run.Process, run.State, run.Started, run.Tracked = proc.Self(), Running, time.Now(), true
-	return &Recorder{file: file, masker: masker, run: run}
+	return &Recorder{file: file, outputs: f.Outputs, masker: masker, run: run}
 }
 
 // Set changes the Run, for the next write.
@@ -125,10 +128,10 @@ func (r *Recorder) Started(step string) {
 func (r *Recorder) Finished(name string, took time.Duration, err error) {
 	step := Step{Name: r.masker.Mask(name), Seconds: took.Seconds()}
 	if err != nil {
-		step.Error = r.masker.Mask(err.Error())
+		step.Error = r.outputs.Keep(err, r.masker)
 	}
-	if exit, ok := errors.AsType[*proc.ExitError](err); ok {
-		step.Output = r.masker.Mask(exit.Tail)
+	if exit, ok := errors.AsType[*proc.ExitError](err); ok && exit.Tail != "" {
+		step.Output = r.outputs.keep(fault.Private{Text: r.masker.Mask(exit.Tail)})
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -147,15 +150,24 @@ func (r *Recorder) Step(name string, do func() error) error {
 	return err
 }
 
-// End writes the outcome down, and returns the whole Run.
+// End writes the outcome down, and returns the whole Run with its output.
 func (r *Recorder) End(outcome string, cause error) (Run, error) {
 	var final Run
 	err := r.save(func(run *Run) {
 		run.State, run.Ended, run.Current = outcome, time.Now(), ""
 		if cause != nil {
-			run.Error = r.masker.Mask(cause.Error())
+			run.Error = r.outputs.Keep(cause, r.masker)
 		}
 		final = *run
 	})
-	return final, err
+	return final.Shown(r.outputs.Reveal), err
+}
+
+// Shown is a copy of the Run with its texts passed through Outputs.Reveal or WithoutOutput.
+func (r Run) Shown(show func(string) string) Run {
+	r.Error, r.Stages.InitError, r.Steps = show(r.Error), show(r.Stages.InitError), slices.Clone(r.Steps)
+	for i, step := range r.Steps {
+		r.Steps[i].Error, r.Steps[i].Output = show(step.Error), show(step.Output)
+	}
+	return r
 }

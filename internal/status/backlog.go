@@ -54,9 +54,22 @@ func (j *judge) readJob(job record.Job) {
 	case job.CutOff:
 		j.cutOff, j.Partial = true, "a shutdown cut its bootstrap off"
 	case job.Hook == "":
-		j.problems = append(j.problems, problem{text: job.Error, at: job.Ended, grave: !job.Optional})
+		j.problems = append(j.problems, problem{text: job.Error, at: job.Ended, grave: !job.Optional, work: true})
 	case job.Kind != record.Init || !j.hookHasFailed(job.Hook):
-		j.problems = append(j.problems, problem{text: "the last update failed: " + job.Error, at: job.Ended})
+		j.problems = append(j.problems, problem{text: "the last update failed: " + job.Error, at: job.Ended, work: true})
+	default:
+		j.explainHook(job)
+	}
+}
+
+// explainHook gives a hook's failure the step of its cfn-init, which it otherwise names only in its output.
+func (j *judge) explainHook(init record.Job) {
+	failedWithoutInit := slices.ContainsFunc(j.Hooks, func(h record.HookResult) bool {
+		return h.Name == init.Hook && h.State != record.Running && h.LastRun.After(init.Ended)
+	})
+	i := slices.IndexFunc(j.problems, func(p problem) bool { return p.hook == init.Hook })
+	if i >= 0 && !failedWithoutInit {
+		j.problems[i].init = init.Error
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/backlog"
@@ -16,7 +15,6 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/record"
-	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 // The details that a node gives of itself.
@@ -31,7 +29,7 @@ const (
 // Details lists them.
 func Details() []string { return []string{Applying, Deferred, Paused, NoHook, Gone} }
 
-// Verdict is how a node stands. It holds no known secret.
+// Verdict is how a node stands. It holds no known secret, and no command's output but from WithOutput.
 type Verdict struct {
 	// State is one of record's states of a node. Error has every reason for it, the newest first.
 	State, Error string
@@ -55,6 +53,8 @@ type Verdict struct {
 	// Enclosing means that all the running work is waiting for this very process.
 	Enclosing bool
 
+	// stored has the texts as the records do, for WithOutput.
+	stored storedTexts
 	// volatile means that the verdict may change though no record does, as when a process dies.
 	volatile bool
 	// unfollowed means that no loop follows the hooks.
@@ -99,7 +99,8 @@ func (j *judge) judge(ctx context.Context, problem error) Verdict {
 		j.standing(n.Masker.Mask(problem.Error()))
 	}
 	j.conclude()
-	return j.Verdict
+	j.stored = storedTexts{n.Files.Outputs, j.problems, j.Run, j.Hooks}
+	return j.shown(record.WithoutOutput)
 }
 
 type judge struct {
@@ -117,10 +118,14 @@ type judge struct {
 
 type problem struct {
 	text string
+	// hook is the one that failed, if any, and init is the error of the cfn-init that failed in it.
+	hook, init string
 	// at is zero for a condition that holds now.
 	at time.Time
 	// grave leaves the node failed rather than degraded. A mild one leaves it only behind its fleet.
 	grave, mild bool
+	// work marks the failure of a stage, an init or a hook.
+	work bool
 }
 
 // standing adds a problem that holds now.
@@ -149,13 +154,6 @@ func (j *judge) unreadable(err error) {
 func (j *judge) conclude() {
 	now := time.Now()
 	slices.SortStableFunc(j.problems, func(a, b problem) int { return cmp.Or(b.at, now).Compare(cmp.Or(a.at, now)) })
-	j.Error = join(j.problems)
-	failures := slices.DeleteFunc(slices.Clone(j.problems), func(p problem) bool { return p.mild })
-	// A report has little room, and older failures must not take the newest one's last lines.
-	if j.Failure = join(failures); len(failures) > 1 && len(j.Failure) > longestError {
-		newest := fault.Shorten(failures[0].text, longestError*4/5)
-		j.Failure = newest + "\n" + fault.Shorten(strings.TrimSpace(j.Failure[len(failures[0].text):]), longestError/6)
-	}
 	switch {
 	case j.running:
 		j.State = record.Running
@@ -168,15 +166,4 @@ func (j *judge) conclude() {
 	default:
 		j.State = record.NotRun
 	}
-}
-
-// join says nothing twice, as when a failed install was the reason why init failed.
-func join(problems []problem) string {
-	var lines []string
-	for _, p := range problems {
-		if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, p.text) }) {
-			lines = append(lines, p.text)
-		}
-	}
-	return strings.Join(lines, "\n")
 }

@@ -141,7 +141,7 @@ func TestAWorkerThatEndsAfterItsLoopLeavesTheNodeGone(t *testing.T) {
 	n.AwaitRuns("update", "1")
 	loop.Stop(syscall.SIGTERM)
 	n.Write("go", "")
-	n.Eventually("the worker's report", func() bool { return strings.Contains(n.Read("reports/n1.json"), "too late") })
+	n.Eventually("the worker's report", func() bool { return strings.Contains(n.Read("reports/n1.json"), "exit status 1") })
 	assert.Contains(t, n.Read("reports/n1.json"), `"detail":"gone"`)
 }
 
@@ -152,7 +152,7 @@ func TestTheReportKeepsTheNewestFailuresLastLinesAndABrokenConfigFile(t *testing
 	n.Write("no-other", filler+"the last line")
 	n.Expect(1, "cfn-init")
 	n.Expect(1, "cfn-init", "-c", "other")
-	assert.Contains(t, n.Read("reports/n1.json"), "the last line")
+	assert.Contains(t, n.Expect(0, "fleet", "status").Stdout, "the last line")
 
 	n.Start("run", "--service", "--skip", "init")
 	n.AwaitTicks(1)

@@ -85,7 +85,7 @@ func (j *judge) readHook(hook record.HookResult, passAlive bool) {
 	}
 	if hook.Error != "" {
 		ended := hook.LastRun.Add(time.Duration(hook.Seconds * float64(time.Second)))
-		j.problems = append(j.problems, problem{text: "hook " + hook.Name + ": " + hook.Error, at: ended})
+		j.problems = append(j.problems, problem{text: "hook " + hook.Name + ": " + hook.Error, hook: hook.Name, at: ended, work: hook.Failures > 0})
 	}
 	j.Hooks = append(j.Hooks, hook)
 }

@@ -35,6 +35,8 @@ type Report struct {
 	Seen   string    `json:"seen,omitempty"`
 	SeenAt time.Time `json:"seen_at,omitzero"`
 	Error  string    `json:"error,omitempty"`
+	// Output changes with each failure of work, whose Output is written beside the report.
+	Output string `json:"output,omitempty"`
 	// Detail, Waiting, Partial and Held are the Verdict's. A node with either of the last two is not current.
 	Detail  string `json:"detail,omitempty"`
 	Waiting string `json:"waiting,omitempty"`
@@ -42,7 +44,7 @@ type Report struct {
 	Held    bool   `json:"held,omitempty"`
 	// Stopped says that the loop ended during the update, and none has taken its place.
 	Stopped bool `json:"stopped,omitempty"`
-	// Agent is the writer's release. It is "" for 0.1.0 as first built, which wrote none of the fields from Detail on.
+	// Agent is the writer's release.
 	Agent string `json:"agent,omitempty"`
 	// At is when this was written. The node's loop writes it again every Refresh seconds.
 	At      time.Time `json:"at,omitzero"`
@@ -52,7 +54,7 @@ type Report struct {
 // report is the verdict as the fleet gets it.
 func (v Verdict) report(ctx context.Context, n *node.Node) Report {
 	report := Report{
-		Document: n.Settings.Metadata, Applied: v.Applied, Seen: v.Seen.Version, SeenAt: v.Seen.At, Error: v.Failure,
+		Document: n.Settings.Metadata, Applied: v.Applied, Seen: v.Seen.Version, SeenAt: v.Seen.At, Error: v.Failure, Output: v.outputVersion(),
 		Detail: v.Detail, Waiting: v.Waiting, Partial: v.Partial, Held: v.Held, Stopped: n.WorksForLoop && v.unfollowed,
 		Agent: version.String(), At: time.Now(), Refresh: n.Settings.Fleet.SafetyInterval.Seconds(),
 	}
@@ -110,18 +112,20 @@ func (r Report) bounded() Report {
 	for _, field := range []*string{&r.ID, &r.Host, &r.Stack, &r.Resources, &r.Document, &r.Waiting, &r.Partial} {
 		*field = fault.Shorten(*field, longestName)
 	}
-	for _, field := range []*string{&r.Applied, &r.Seen, &r.Detail, &r.Agent} {
+	for _, field := range []*string{&r.Applied, &r.Seen, &r.Detail, &r.Agent, &r.Output} {
 		*field = fault.Shorten(*field, longestWord)
 	}
 	return r
 }
 
 // reportName is one name in the folder, whatever the id holds.
-func reportName(id string) string {
+func reportName(id string) string { return fileName(id) + ReportSuffix }
+
+func fileName(id string) string {
 	const longest = 200
 	name := url.PathEscape(id)
 	if len(name) > longest {
 		name = metadata.Digest(id)
 	}
-	return name + ReportSuffix
+	return name
 }

@@ -74,7 +74,7 @@ func (s *sender) send(ctx context.Context, problem error) (Verdict, error) {
 	if s.leaving || statefile.Exists(s.node.Files.Leaving) && s.node.ShuttingDown(ctx) {
 		return verdict, s.leave(ctx, verdict, report)
 	}
-	return verdict, s.store(ctx, report)
+	return verdict, s.store(ctx, verdict, report)
 }
 
 // leave takes a sound node's report away. Any other stays as gone, since the node's disk may be about to
@@ -82,7 +82,7 @@ func (s *sender) send(ctx context.Context, problem error) (Verdict, error) {
 func (s *sender) leave(ctx context.Context, verdict Verdict, report Report) error {
 	if verdict.Failure != "" || verdict.Partial != "" || verdict.Seen.Candidate && verdict.Applied == verdict.Seen.Version {
 		report.Detail = Gone
-		return s.store(ctx, report)
+		return s.store(ctx, verdict, report)
 	}
 	_ = os.Remove(s.node.Files.LastReport)
 	if err := s.open(); err != nil {
@@ -92,7 +92,7 @@ func (s *sender) leave(ctx context.Context, verdict Verdict, report Report) erro
 }
 
 // store writes the report unless the folder has it already, from this very safety_interval.
-func (s *sender) store(ctx context.Context, report Report) error {
+func (s *sender) store(ctx context.Context, verdict Verdict, report Report) error {
 	if err := s.open(); err != nil {
 		return err
 	}
@@ -110,8 +110,10 @@ func (s *sender) store(ctx context.Context, report Report) error {
 	} else if holds(text) || len(text) == 0 && !s.blind {
 		text, _ = s.folder.Get(ctx, name)
 	}
+	var outputErr error
 	if !holds(text) {
 		_ = os.Truncate(copied, 0)
+		outputErr = s.storeOutput(ctx, verdict, report) // first, so that whoever sees the failure finds its output
 		var err error
 		if text, err = file.Encode(report); err == nil {
 			err = s.folder.Put(ctx, name, text)
@@ -124,9 +126,9 @@ func (s *sender) store(ctx context.Context, report Report) error {
 		_ = s.folder.Remove(ctx, reportName(s.lastID)) // the node has learnt its real id
 	}
 	if s.lastID = report.ID; statefile.MakeDir(filepath.Dir(copied), 0o755) == nil {
-		_ = os.WriteFile(copied, text, 0o644)
+		_ = os.WriteFile(copied, text, 0o600)
 	}
-	return nil
+	return outputErr
 }
 
 // samePeriod counts periods from the epoch, as the loop's ticks do.

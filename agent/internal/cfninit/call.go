@@ -78,7 +78,7 @@ func (c Call) Run(ctx context.Context, n *node.Node, job record.Job) (read bool,
 	if job.Hook == "" {
 		status.ReportOnce(ctx, n, nil) // a hook's pass has said so already
 	}
-	recorder := record.Begin(n.Files.Init, record.Run{Node: book.ID, InHook: job.Hook != ""}, n.Masker)
+	recorder := n.Files.Begin(n.Files.Init, record.Run{Node: book.ID, InHook: job.Hook != ""}, n.Masker)
 	var fetched node.Fetched
 	failure = recorder.Step("metadata", func() (err error) {
 		fetched, err = c.fetch(ctx, n)

@@ -13,6 +13,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/status"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 type signalFlags struct {
@@ -85,7 +86,9 @@ func (f *signalFlags) record(ctx context.Context, n *node.Node, work record.Work
 	if undelivered != nil {
 		failure = fmt.Errorf("could not signal %s to %s: %w", f.signal.Status(), work.Subject(), undelivered)
 	} else if !f.signal.Success {
-		failure = fmt.Errorf("signalled FAILURE to %s: %s", work.Subject(), cmp.Or(f.signal.Reason, "no reason was given"))
+		// Scripts give a failed command's output as the reason.
+		reason := fault.Private{Text: ": " + cmp.Or(f.signal.Reason, "no reason was given")}
+		failure = fault.WithPrivate(fmt.Errorf("signalled FAILURE to %s", work.Subject()), reason)
 	}
 	n.WarnIfUnsaved(backlog.Open(ctx, n).End(ctx, backlog.Enclosed(n, work), failure))
 	status.ReportOnce(ctx, n, nil)

@@ -85,10 +85,6 @@ func (p Publisher) firstWave(ctx context.Context, before shared, candidate *meta
 	if err != nil {
 		return r, err
 	}
-	if old := fleet.ids(func(n NodeStatus) bool { return n.oldAgent && n.Live() }); len(old) > 0 {
-		return r, fmt.Errorf("nothing was published: the agent is too old for waves on %s;\n"+
-			"upgrade it, or remove a dead node's report with `hpc-agent fleet status --prune`", some(old))
-	}
 	nodes := len(fleet.ids(isFit))
 	if nodes == 0 {
 		return r, errors.New("nothing was published: no sound, live node reports that it follows\n" + p.To.location +

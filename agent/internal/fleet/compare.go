@@ -95,8 +95,8 @@ func (r received) against(wanted string) NodeStatus {
 	node := NodeStatus{
 		ID: textfile.Printable(r.ID), Host: textfile.Printable(r.Host), Applied: textfile.Printable(r.Applied), Detail: r.detail(),
 		Document: textfile.Printable(r.Document), Error: textfile.Printable(r.Error), Reported: r.at, State: Current,
-		began: r.Applied == wanted || r.Detail == status.Applying || r.Seen == wanted && !r.Held, oldAgent: r.Agent == "",
-		seen: r.Seen, stopped: r.Stopped,
+		began: r.Applied == wanted || r.Detail == status.Applying || r.Seen == wanted && !r.Held,
+		seen:  r.Seen, stopped: r.Stopped,
 	}
 	if r.Error != "" {
 		node.State = Failed

@@ -16,8 +16,6 @@ func (n NodeStatus) unfit() string {
 	switch {
 	case !n.Live():
 		return n.Detail
-	case n.oldAgent:
-		return "too old an agent"
 	case n.State == Failed:
 		return "failed beforehand"
 	case n.Detail == status.NoHook:
@@ -49,15 +47,18 @@ func (s *Status) dropStrangers(location string, document *metadata.Document) {
 
 func isFit(n NodeStatus) bool { return n.unfit() == "" }
 
+// isHost takes a host name in full, or without its domain.
+func isHost(host, name string) bool {
+	short, _, _ := strings.Cut(host, ".")
+	return name != "" && (strings.EqualFold(host, name) || strings.EqualFold(short, name))
+}
+
 // canaries finds the nodes that a person has named, each by its id or host name.
 func (s *Status) canaries(names []string) ([]string, error) {
 	var ids []string
 	for _, name := range names {
 		name = strings.TrimSpace(name)
-		named := func(n NodeStatus) bool {
-			short, _, _ := strings.Cut(n.Host, ".")
-			return name != "" && (strings.EqualFold(n.Host, name) || strings.EqualFold(short, name))
-		}
+		named := func(n NodeStatus) bool { return isHost(n.Host, name) }
 		if byID := func(n NodeStatus) bool { return n.ID == name }; len(s.ids(byID)) > 0 {
 			named = byID
 		}

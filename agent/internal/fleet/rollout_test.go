@@ -274,9 +274,6 @@ func TestWavesAreRefusedWhereTheyCannotWork(t *testing.T) {
 	s := newScripted(c, 0)
 	assert.Contains(t, s.Expect(1, s.publishing("2", "--waves", "1")...).Stderr, "no sound, live node")
 	s.says("node-a", status.Report{Applied: s.stable})
-	s.Write("share/reports/old.json", fmt.Sprintf(`{"version": 1, "data": {"id": "old", "document": %q}}`, s.metadata))
-	assert.Contains(t, s.Expect(1, s.publishing("2", "--waves", "1")...).Stderr, "too old for waves on old")
-	s.withdraw("old")
 
 	before := s.Stamp("share")
 	for flags, want := range map[string]string{

@@ -68,8 +68,8 @@ type NodeStatus struct {
 	Reported time.Time `json:"reported"`
 
 	// follows says that the node reads the surveyed document, and began that it has started on the version
-	// that it is to have. An oldAgent cannot read a rollout.
-	follows, began, oldAgent bool
+	// that it is to have.
+	follows, began bool
 	// seen is the version that the node last found.
 	seen string
 	// stopped says that its loop ended during its last update.

@@ -29,10 +29,12 @@ type Survey struct {
 	// Published names the document of interest, or is "". Nodes that follow another are compared with that one.
 	Published string
 	Access    metadata.Access
-	// Prune, unless zero, removes the reports that are older.
+	// Prune, unless zero, removes the reports and outputs that are older.
 	Prune time.Duration
 
 	documents map[string]*metadata.Stored
+	// revealed has the errors with their output that the last look found, by report.
+	revealed map[outputKey]string
 }
 
 type received struct {
@@ -55,14 +57,16 @@ func (s *Survey) against(ctx context.Context, published *metadata.Document) (Sta
 func (s *Survey) status(ctx context.Context, read func() (*metadata.Document, error)) (Status, error) {
 	var result Status
 	var reports []received
-	unreadable := map[string][]string{}
+	unreadable, revealed := map[string][]string{}, map[outputKey]string{}
 	for _, folder := range s.Reports {
 		found, err := s.scan(ctx, folder, &result, unreadable)
 		if err != nil {
 			return Status{}, err
 		}
+		s.reveal(ctx, folder, found, revealed)
 		reports = append(reports, found...)
 	}
+	s.revealed = revealed
 	result.Unreadable = groups(unreadable)
 	// Read after the reports, a document is never older than one of them.
 	others := s.otherDocuments(ctx, reports)
@@ -82,7 +86,7 @@ func (s *Survey) status(ctx context.Context, read func() (*metadata.Document, er
 
 func (s *Survey) scan(ctx context.Context, folder sharedstore.Folder, result *Status, unreadable map[string][]string) (reports []received, _ error) {
 	entries, err := folder.Scan(ctx, status.ReportSuffix)
-	if _, missingFolder := errors.AsType[*fs.PathError](err); err != nil && (!missingFolder || !errors.Is(err, fs.ErrNotExist)) {
+	if err != nil && !isMissingFolder(err) {
 		return nil, err
 	}
 	var old []string
@@ -99,10 +103,29 @@ func (s *Survey) scan(ctx context.Context, folder sharedstore.Folder, result *St
 			reports = append(reports, received{report, entry.Modified})
 		}
 	}
-	if result.Pruned += len(old); len(old) > 0 {
-		return reports, folder.Remove(ctx, old...)
+	if result.Pruned += len(old); s.Prune > 0 {
+		return reports, s.prune(ctx, folder, old)
 	}
 	return reports, nil
+}
+
+func isMissingFolder(err error) bool {
+	_, onDisk := errors.AsType[*fs.PathError](err)
+	return onDisk && errors.Is(err, fs.ErrNotExist)
+}
+
+// prune removes the old reports, and the old outputs with or without a report.
+func (s *Survey) prune(ctx context.Context, folder sharedstore.Folder, old []string) error {
+	outputs, err := folder.List(ctx, status.OutputSuffix)
+	if err != nil && !isMissingFolder(err) {
+		return err
+	}
+	for _, output := range outputs {
+		if time.Since(output.Modified) > s.Prune {
+			old = append(old, output.Name)
+		}
+	}
+	return folder.Remove(ctx, old...)
 }
 
 // otherDocuments reads the other documents that nodes follow, the commonest first, under a node's own trust check.

@@ -33,7 +33,7 @@ func (s *Status) tally(r *metadata.Rollout, began map[string]bool) Tally {
 		}
 		present[node.ID] = true
 		_, excused := slices.BinarySearch(r.LeftOut, node.ID)
-		counted := r.Includes(node.ID) && !excused && !node.oldAgent
+		counted := r.Includes(node.ID) && !excused
 		began[node.ID] = counted && node.began
 		switch node.Error = node.failure(r.Everyone()); {
 		case counted && node.Error != "":

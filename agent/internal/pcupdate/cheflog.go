@@ -23,21 +23,20 @@ func markChefLog(paths config.Paths) chefLog {
 	return log
 }
 
-// since is the last lines that have been added.
-func (l chefLog) since() string {
+// since is the end of what has been added.
+func (l chefLog) since() (lastLines, output string) {
 	file, err := os.Open(l.path)
 	if err != nil {
-		return ""
+		return "", ""
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
-		return ""
+		return "", ""
 	}
 	if info.Size() < l.size {
 		l.size = 0 // it has been rotated
 	}
-	const enough = 64 << 10
-	start := max(l.size, info.Size()-enough)
-	return proc.LastLines(io.NewSectionReader(file, start, info.Size()-start))
+	start := max(l.size, info.Size()-2*proc.MostOutput)
+	return proc.ReadEnd(io.NewSectionReader(file, start, info.Size()-start))
 }

@@ -119,8 +119,8 @@ func (t *Timer) Run(ctx context.Context, command proc.Command) error {
 	if err == nil {
 		err = t.confirm(ctx, version)
 	}
-	if lines := chef.since(); err != nil && lines != "" {
-		err = fmt.Errorf("%w\n%s ends:\n%s", err, chef.path, lines)
+	if lines, output := chef.since(); err != nil && lines != "" {
+		err = fault.WithPrivate(err, fault.Private{Text: "\n" + chef.path + " ends:\n" + lines, Output: output})
 	}
 	return err
 }

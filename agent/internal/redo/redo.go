@@ -85,7 +85,7 @@ func Run(ctx context.Context, n *node.Node, options Options) ([]Item, error) {
 func (r *retry) add(work, outcome string, reason any) {
 	item := Item{Work: work, Outcome: outcome}
 	if reason != nil {
-		item.Reason = r.node.Masker.Mask(fmt.Sprint(reason))
+		item.Reason = r.node.Masker.Mask(r.node.Files.Outputs.Reveal(fmt.Sprint(reason)))
 	}
 	r.items = append(r.items, item)
 }
@@ -249,7 +249,7 @@ func (r *retry) redoHooks(ctx context.Context) {
 func (r *retry) pass(track record.Track, run func() (record.Pass, error)) {
 	before, _ := track.Pass.Load()
 	summary, err := run()
-	if err = cmp.Or(err, record.Pass{Error: summary.Error}.Problem()); err != nil {
+	if err = cmp.Or(err, record.Pass{Error: summary.Error}.Problem(r.node.Files.Outputs)); err != nil {
 		r.add("hooks", record.Failed, err)
 	}
 	for _, h := range summary.Hooks {

@@ -42,7 +42,7 @@ func (b *boot) begin(ctx context.Context, view backlog.View, left stages) {
 	b.done, b.book = view.Stages, backlog.Book{Node: n, ID: cmp.Or(n.ID(ctx, n.OnEC2(n.OwnTarget())), view.Node)}
 	for _, job := range view.Jobs {
 		if job.Stage && job.Kind == record.Init && job.Error != "" {
-			b.earlier = errors.New(job.Error)
+			b.earlier = n.Files.Outputs.Err(job.Error)
 		}
 	}
 	if last, err := n.Files.Pass.Load(); b.Resident && left.init && b.earlier == nil && err == nil && !last.Node.Differs(b.book.ID) {
@@ -65,7 +65,7 @@ func (b *boot) begin(ctx context.Context, view backlog.View, left stages) {
 	if b.Resident && !left.init {
 		begun.Steps = slices.DeleteFunc(view.Boot.Steps, func(s record.Step) bool { return s.Name == stageInstall || s.Name == stageSignal })
 	}
-	b.recorder = record.Begin(n.Files.Boot, begun, n.Masker)
+	b.recorder = n.Files.Begin(n.Files.Boot, begun, n.Masker)
 	if len(jobs) > 0 {
 		status.ReportOnce(ctx, n, nil)
 	}
@@ -147,7 +147,7 @@ func (b *boot) init(ctx context.Context) error {
 	case err == nil:
 		b.done = record.Stages{Init: record.OK}
 	case !b.cutOff && !b.initJob.DiskFault:
-		b.done = record.Stages{Init: record.Failed, InitError: n.Masker.Mask(err.Error())}
+		b.done = record.Stages{Init: record.Failed, InitError: n.Files.Outputs.Keep(err, n.Masker)}
 	}
 	b.book.ID = cmp.Or(n.ID(context.WithoutCancel(ctx), n.OnEC2(n.OwnTarget())), b.book.ID) // it may have been unknown at the start
 	b.end(ctx, b.initJob, err)
@@ -192,6 +192,6 @@ func (b *boot) hooks(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("hooks: %w", err)
 		}
-		return summary.Problem()
+		return summary.Problem(b.node.Files.Outputs)
 	})
 }

@@ -97,10 +97,11 @@ func (j Job) Run(parent context.Context, n *node.Node) (record.Run, error) {
 		b.blocked, release = err, func() {}
 	}
 	defer release()
+	n.Files.MoveOutputOut(ctx)
 	view := backlog.Load(ctx, n)
 	left := j.left(n, view)
 	if j.Resident && left == (stages{}) {
-		return view.Boot, nil
+		return view.Boot.Shown(n.Files.Outputs.Reveal), nil
 	}
 	left.install = left.install && (!left.init || !b.lacksValues(ctx))
 	b.begin(ctx, view, left)

@@ -95,7 +95,7 @@ func (a *announcer) show(standing record.Standing) {
 			a.log.Info(line)
 		}
 		if standing.Error != "" {
-			line += "; " + strings.Join(strings.Fields(standing.Error), " ")
+			line += "; " + strings.Join(strings.Fields(record.WithoutOutput(standing.Error)), " ")
 		}
 		a.notify("STATUS=" + line)
 	}

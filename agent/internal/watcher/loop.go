@@ -93,6 +93,7 @@ func Run(ctx context.Context, options Options) {
 		l.log.Error(l.reloadError)
 	}
 	l.settingsStamp = l.stampSettings()
+	l.Node.Files.MoveOutputOut(ctx)
 	l.startReports(ctx)
 	for ctx.Err() == nil {
 		pause := min(l.bootstrap(ctx), l.step(ctx))

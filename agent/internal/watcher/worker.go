@@ -136,7 +136,11 @@ func (j job) run(ctx context.Context, n *node.Node) error {
 		return err
 	}
 	if j.Timer && j.Pass == nil {
-		return pcupdate.Find(n).RunScript(ctx)
+		err := pcupdate.Find(n).RunScript(ctx)
+		if err == nil || errors.Is(err, hook.ErrOvertaken) {
+			return err
+		}
+		return errors.New(n.Files.Outputs.Keep(err, n.Masker)) // the loop shows it to anyone
 	}
 	hooks := hup.ForNode(n)
 	if j.Timer {

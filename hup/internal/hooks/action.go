@@ -166,7 +166,7 @@ func (a action) failed(ctx context.Context, log *zap.SugaredLogger, begun *attem
 	if begun.Failures++; errors.Is(err, hook.ErrUnconfirmed) {
 		begun.Unconfirmed++
 	}
-	begun.TimedOut, begun.FailedAt, begun.Error = cause != nil, a.now(), fault.Steady(begun.Error, a.Masker.Mask(err.Error()))
+	begun.TimedOut, begun.FailedAt, begun.Error = cause != nil, a.now(), fault.Steady(begun.Error, a.Files.Outputs.Keep(err, a.Masker))
 	outcome := "will retry on next iteration"
 	if a.Backoff.Parked(begun.Failures) {
 		outcome = "it has used up max_retries, and waits for new metadata"

@@ -129,6 +129,11 @@ func (p *pass) visitAll(ctx context.Context) (err error) {
 	if p.store, err = openStore(p.Track, p.Driver != nil, p.Node, p.write, p.Log); err != nil {
 		return fmt.Errorf("cannot read the hooks' state: %w", err)
 	}
+	for _, unfinished := range p.store.Pending {
+		if unfinished != nil {
+			unfinished.Error = p.Files.Outputs.MoveOutOfHook(unfinished.Error)
+		}
+	}
 	p.recover(ctx)
 	consumed, err := p.adoptBaselines()
 	if err != nil {

@@ -47,6 +47,6 @@ func (o *observer) action(ctx context.Context, result record.HookResult) {
 
 func (o *observer) forgotten(ctx context.Context, h hook.Hook, why string) {
 	job := record.Job{Work: record.Work{Kind: record.Lost, Source: h.Name}, Optional: true}
-	failure := fmt.Errorf("hook %s %s; check the node, then run `hpc-agent retry`", h.Name, why)
+	failure := fmt.Errorf("hook %s %w; check the node, then run `hpc-agent retry`", h.Name, o.book.Node.Files.Outputs.Err(why))
 	o.book.Node.WarnIfUnsaved(o.book.End(ctx, job, failure))
 }

@@ -101,6 +101,7 @@ func (h Hooks) enter(ctx context.Context, patience time.Duration, read func(cont
 	n := h.Node
 	ctx, cancel := fault.WithTimeout(ctx, n.Settings.Timeout)
 	defer cancel()
+	n.Files.MoveOutputOut(ctx)
 	waiting, cancel := fault.WithTimeout(ctx, patience)
 	defer cancel()
 	release, err := h.Track().PassLock.Wait(waiting, func() { n.Logs.Hup.Info("Waiting for another pass to end") })

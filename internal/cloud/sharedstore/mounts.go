@@ -45,7 +45,7 @@ func (c mountCheck) mayCreate(in place, missing []string) error {
 		return notMounted(in.path, "it has the mode of ParallelCluster's bare mount points, 1777")
 	case isClusterShare(in.path):
 		// In the image it is an empty folder. The head node fills it, and the others mount it.
-		if names, err := in.names(); plain && err == nil && len(names) == 0 {
+		if names, err := in.names(""); plain && err == nil && len(names) == 0 {
 			return notMounted(in.path, "it is empty")
 		}
 	case len(missing) > 1:

@@ -95,8 +95,33 @@ type prefix struct {
 }
 
 func (p *prefix) Get(ctx context.Context, name string) ([]byte, error) {
-	content, err := p.bucket.get(ctx, p.key+name, "", readEntry)
+	return p.get(ctx, name, MaxEntry)
+}
+
+func (p *prefix) get(ctx context.Context, name string, limit int) ([]byte, error) {
+	content, err := p.bucket.get(ctx, p.key+name, "", func(r io.Reader) ([]byte, error) { return readEntry(r, limit) })
 	return content.Text, err
+}
+
+func (p *prefix) GetPrivate(ctx context.Context, names ...string) ([]Entry, error) {
+	entries := make([]Entry, len(names))
+	err := untilFailure(ctx, len(names), func(ctx context.Context, i int) error {
+		text, err := p.get(ctx, names[i], MaxPrivateEntry)
+		if entries[i] = (Entry{Name: names[i], Text: text, Err: err}); errors.Is(err, ErrUnreachable) {
+			return err
+		}
+		return nil
+	})
+	return entries, err
+}
+
+func (p *prefix) PutPrivate(ctx context.Context, name string, text []byte) error {
+	return p.Put(ctx, name, text)
+}
+
+func (p *prefix) List(ctx context.Context, suffix string) ([]Entry, error) {
+	entries, _, err := p.list(ctx, suffix)
+	return entries, err
 }
 
 func (p *prefix) Put(ctx context.Context, name string, text []byte) error {
@@ -155,7 +180,7 @@ func (p *prefix) list(ctx context.Context, suffix string) (entries []Entry, tags
 		for _, member := range page.Contents {
 			entry := Entry{Name: strings.TrimPrefix(aws.ToString(member.Key), p.key), Modified: aws.ToTime(member.LastModified)}
 			if aws.ToInt64(member.Size) > MaxEntry {
-				entry.Err = tooLarge()
+				entry.Err = tooLarge(MaxEntry)
 			}
 			if strings.HasSuffix(entry.Name, suffix) {
 				entries, tags = append(entries, entry), append(tags, aws.ToString(member.ETag))

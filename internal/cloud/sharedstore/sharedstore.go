@@ -72,11 +72,21 @@ type Entry struct {
 // MaxEntry bounds what is read of a Folder's member.
 const MaxEntry = 16 << 10
 
+// MaxPrivateEntry bounds what is read of a private one.
+const MaxPrivateEntry = 512 << 10
+
 // Folder is a directory or an S3 prefix, which others may be able to write. It is not safe for concurrent use.
+// A directory's member is refused unless only root or the directory's owner could have written it.
 type Folder interface {
 	Get(ctx context.Context, name string) ([]byte, error)
 	// Put makes the directory if need be, but writes nothing where a share is yet to be mounted.
 	Put(ctx context.Context, name string, text []byte) error
+	// PutPrivate is Put for its owner's eyes only. On S3 that is up to the bucket's permissions.
+	PutPrivate(ctx context.Context, name string, text []byte) error
+	// GetPrivate returns an Entry for each name, in order.
+	GetPrivate(ctx context.Context, names ...string) ([]Entry, error)
+	// List is Scan without the texts.
+	List(ctx context.Context, suffix string) ([]Entry, error)
 	// Remove takes a missing member for removed.
 	Remove(ctx context.Context, names ...string) error
 	// Scan reads the members whose names end in suffix.

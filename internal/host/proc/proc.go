@@ -2,6 +2,7 @@
 package proc
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/hpc-agent/hpc-agent/internal/host/lownoise"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 // Command is one program to run to its end.
@@ -52,8 +54,8 @@ type Runner interface {
 type ExitError struct {
 	// Status is as a shell gives it: 127 for a missing program, 128+n after signal n.
 	Status int
-	// Tail is the last lines of output.
-	Tail string
+	// Tail is the last lines of Output, which is the last MostOutput bytes. Both are private.
+	Tail, Output string
 	// Cause is why the command was ended early, if it was.
 	Cause error
 }
@@ -63,10 +65,15 @@ func (e *ExitError) Error() string {
 	if e.Cause != nil {
 		text = e.Cause.Error()
 	}
-	if e.Tail != "" {
-		text += ": " + e.Tail
+	return text + e.Private().Text
+}
+
+// Private is the part that fault.Redact takes out.
+func (e *ExitError) Private() fault.Private {
+	if e.Tail == "" {
+		return fault.Private{}
 	}
-	return text
+	return fault.Private{Text: ": " + e.Tail, Output: cmp.Or(e.Output, e.Tail)}
 }
 
 func (e *ExitError) Unwrap() error { return e.Cause }
@@ -121,7 +128,7 @@ func (System) Run(ctx context.Context, command Command) error {
 	for _, s := range streams {
 		s.finish()
 	}
-	return outcome(ctx, err, last.String())
+	return outcome(ctx, err, &last)
 }
 
 func prepare(command Command) (*exec.Cmd, error) {
@@ -188,11 +195,11 @@ func startAndWait(ctx context.Context, cmd *exec.Cmd, command Command, output *s
 	return err
 }
 
-func outcome(ctx context.Context, err error, lastLines string) error {
+func outcome(ctx context.Context, err error, last *tail) error {
 	if err == nil {
 		return nil
 	}
-	failure := &ExitError{Tail: lastLines, Cause: context.Cause(ctx)}
+	failure := &ExitError{Tail: last.lines(), Output: last.end(MostOutput), Cause: context.Cause(ctx)}
 	exit, ran := errors.AsType[*exec.ExitError](err)
 	switch {
 	case ran:
@@ -207,7 +214,8 @@ func outcome(ctx context.Context, err error, lastLines string) error {
 	case errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOEXEC):
 		failure.Status, failure.Tail = 126, err.Error()
 	default:
-		return err
+		// The error names the program, which is a part of the command's text.
+		return fault.WithPrivate(errors.New("it could not be started"), fault.Private{Text: ": " + err.Error()})
 	}
 	return failure
 }

@@ -105,10 +105,10 @@ func discardRest(pipe *os.File) {
 }
 
 // tail keeps the end of a stream.
-type tail struct {
-	data []byte
-	cut  bool
-}
+type tail struct{ data []byte }
+
+// MostOutput is how much is kept of a failed command's output.
+const MostOutput = 64 << 10
 
 const (
 	tailBytes = 2048
@@ -124,24 +124,34 @@ func (t *tail) and(other io.Writer) io.Writer {
 }
 
 func (t *tail) Write(p []byte) (int, error) {
-	t.data = append(t.data, p...)
-	if extra := len(t.data) - tailBytes; extra > 0 {
-		t.data, t.cut = t.data[:copy(t.data, t.data[extra:])], true
+	// Twice the room, so that most writes move nothing.
+	if t.data = append(t.data, p...); len(t.data) > 2*MostOutput {
+		t.data = t.data[:copy(t.data, t.data[len(t.data)-MostOutput-1:])]
 	}
 	return len(p), nil
 }
 
-func (t *tail) String() string {
-	lines := strings.Split(strings.TrimSpace(strings.ToValidUTF8(string(t.data), "?")), "\n")
-	if t.cut && len(lines) > 1 {
-		lines = lines[1:] // half a URL would escape masking
-	}
+func (t *tail) end(limit int) string { return End(string(t.data), limit) }
+
+func (t *tail) lines() string {
+	lines := strings.Split(strings.TrimSpace(t.end(tailBytes)), "\n")
 	return strings.Join(lines[max(0, len(lines)-tailLines):], "\n")
 }
 
-// LastLines is the end of a text, cut as a command's output is for an ExitError.
-func LastLines(text io.Reader) string {
+// End is the last limit bytes of output, from the start of a line if there is one: half a URL would escape masking.
+func End(output string, limit int) string {
+	if len(output) > limit {
+		output = output[len(output)-limit:]
+		if _, rest, _ := strings.Cut(output, "\n"); strings.TrimSpace(rest) != "" {
+			output = rest
+		}
+	}
+	return strings.ToValidUTF8(output, "?")
+}
+
+// ReadEnd cuts a text as a command's output is cut for an ExitError.
+func ReadEnd(text io.Reader) (lastLines, output string) {
 	var last tail
 	_, _ = io.Copy(&last, text)
-	return last.String()
+	return last.lines(), last.end(MostOutput)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 func (b *build) commands(ctx context.Context) error {
@@ -62,13 +63,14 @@ func (b *build) withDefaults(ctx context.Context, c plan.Command) (plan.Command,
 	if err == nil && output.overflow {
 		err = errors.New("its output is too long")
 	}
-	merged := c
-	if err == nil {
-		merged, err = c.WithDefaults(output.text)
-	}
+	failed := fmt.Errorf("defaults script for command %s failed", c.Name)
 	if err != nil {
-		// Not wrapped as bad input: the document was sound, and a step of it failed.
-		return c, fmt.Errorf("defaults script for command %s failed: %s", c.Name, err.Error())
+		return c, fmt.Errorf("%w: %w", failed, err)
+	}
+	merged, err := c.WithDefaults(output.text)
+	if err != nil {
+		// The error may quote the script's output. It is no bad input: the document was sound, and a step of it failed.
+		return c, fault.WithPrivate(failed, fault.Private{Text: ": " + err.Error()})
 	}
 	return merged, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
@@ -92,7 +93,9 @@ func (b *build) withJournal(ctx context.Context, name string, failure error) err
 	for i, line := range lines {
 		lines[i] = fmt.Sprintf("%.300s", textfile.Printable(b.Masker.Mask(line)))
 	}
-	return fmt.Errorf("%w; the journal of %s ends: %s", failure, name, strings.Join(lines, " | "))
+	return fault.WithPrivate(failure, fault.Private{
+		Text: fmt.Sprintf("; the journal of %s ends: %s", name, strings.Join(lines, " | ")), Output: string(output.text),
+	})
 }
 
 // noteUnitChange takes NAME.service, and NAME.service.d/ANY.conf, for a change of that unit.

@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
+)
+
+func (a *app) fleetLogsCommand() *cobra.Command {
+	var f surveyFlags
+	command := &cobra.Command{
+		Use: "logs NODE", Short: "Print the output of a node's last failed work", Args: cobra.ExactArgs(1),
+		Long: "Print the last 64 KiB that a node's failed command or hook printed. NODE is an\n" +
+			"id or a host name. The output stays until the node's next failure, or until\n" +
+			"`fleet status --prune` removes it. On a file system only root can read it.",
+		Example: "  hpc-agent fleet logs queue1-dy-c5-3",
+		RunE: func(command *cobra.Command, args []string) error {
+			survey, err := a.survey(f)
+			if err != nil {
+				return err
+			}
+			log, err := survey.Log(command.Context(), strings.TrimSpace(args[0]))
+			if err != nil {
+				return err
+			}
+			return a.print(log, func(w io.Writer) {
+				fmt.Fprintln(a.stderr, strings.TrimSpace(textfile.Printable(log.ID)+" failed "+moment(log.At)))
+				// Work that printed nothing has only its error to show.
+				fmt.Fprintln(w, indent(strings.TrimSuffix(cmp.Or(log.Output, log.Error), "\n"), 0))
+			})
+		},
+	}
+	f.define(command)
+	return command
+}

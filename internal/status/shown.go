@@ -1,0 +1,56 @@
+package status
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
+)
+
+// storedTexts are the parts of a verdict that may have marks of record.Outputs in them.
+type storedTexts struct {
+	outputs record.Outputs
+	// problems has the newest first.
+	problems []problem
+	run      record.Run
+	hooks    []record.HookResult
+}
+
+// WithOutput adds the last lines of the failed commands, if this process may read them.
+func (v Verdict) WithOutput() Verdict { return v.shown(v.stored.outputs.Reveal) }
+
+func (v Verdict) shown(show func(string) string) Verdict {
+	v.Run, v.Hooks = v.stored.run.Shown(show), slices.Clone(v.stored.hooks)
+	for i, hook := range v.Hooks {
+		v.Hooks[i].Error = show(hook.Error)
+	}
+	var all, failures []string
+	for _, p := range v.stored.problems {
+		text := show(p.text)
+		if p.init != "" && text == record.WithoutOutput(p.text) {
+			text += ": " + show(p.init)
+		}
+		if all = append(all, text); !p.mild {
+			failures = append(failures, text)
+		}
+	}
+	v.Error, v.Failure = join(all), join(failures)
+	// A report has little room, and older failures must not take the newest one's last lines.
+	if len(failures) > 1 && len(v.Failure) > longestError {
+		newest := fault.Shorten(failures[0], longestError*4/5)
+		v.Failure = newest + "\n" + fault.Shorten(strings.TrimSpace(v.Failure[len(failures[0]):]), longestError/6)
+	}
+	return v
+}
+
+// join says nothing twice, as when a failed install was the reason why init failed.
+func join(texts []string) string {
+	var lines []string
+	for _, text := range texts {
+		if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, text) }) {
+			lines = append(lines, text)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
