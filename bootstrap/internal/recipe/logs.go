@@ -45,7 +45,16 @@ func (j *job) toolLogs() (paths []string) {
 	return paths
 }
 
+// hasOwnLogs is false for an install in other folders, which must leave the machine's logs alone.
+func (j *job) hasOwnLogs() bool {
+	defaults := config.Defaults().Paths
+	return j.paths.Log != defaults.Log || j.paths.State == defaults.State
+}
+
 func (j *job) planLogs() error {
+	if !j.hasOwnLogs() {
+		return nil
+	}
 	if len(logs.Exposed(j.paths.Log)) > 0 {
 		j.add(func(context.Context) error { return logs.Protect(j.paths.Log) }, "Make the logs in %s private", j.paths.Log)
 	}
@@ -72,6 +81,9 @@ func (j *job) createLogs(paths []string) error {
 
 // removeEmptyLogs undoes createLogs. A log that has been written stays, and stays private.
 func (j *job) removeEmptyLogs() {
+	if !j.hasOwnLogs() {
+		return
+	}
 	for _, path := range j.toolLogs() {
 		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 			_ = os.Remove(path)
