@@ -31,7 +31,7 @@ packages:
 test:
 	go test -count=1 -parallel 8 ./...
 
-# Builds the released commit from git history, and checks that what it offered still works.
+# Builds the releases from git history. The latest one's manual must still hold, and what each stored must open.
 test-release:
 	go test -count=1 -tags system ./test/release/
 

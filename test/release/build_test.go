@@ -3,23 +3,20 @@
 package release
 
 import (
-	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/released"
 )
 
-const (
-	releasedCommit = "601cd46fdb2a9298108667478a47eedf6a544f49"
-	module         = "github.com/hpc-agent/hpc-agent"
-)
+const module = "github.com/hpc-agent/hpc-agent"
 
 // scratch holds what is built once for all tests. It lies beside their temporary folders, so that nodes
 // can take hard links to the binaries.
@@ -35,69 +32,57 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// artifact is a file or folder in scratch, made by the first test that asks for it.
-type artifact struct {
-	once sync.Once
-	made bool
-}
+// artifacts has a *sync.Once for each file in scratch.
+var artifacts sync.Map
 
-func (a *artifact) get(t *testing.T, name string, create func(path string)) string {
+// artifact is a file in scratch, made by the first test that asks for it.
+func artifact(t *testing.T, name string, create func(path string)) string {
 	t.Helper()
 	path := filepath.Join(scratch, name)
-	a.once.Do(func() {
-		create(path)
-		a.made = true
-	})
-	require.True(t, a.made, "another test failed to make %s", name)
+	once, _ := artifacts.LoadOrStore(name, new(sync.Once))
+	once.(*sync.Once).Do(func() { create(path) })
+	require.FileExists(t, path, "another test failed to make it")
 	return path
 }
 
-var artifacts struct{ oldSource, oldBinary, newBinary, outsideProgram artifact }
-
-// oldSource is the release's tree. A shallow clone or a source archive lacks it, which only CI may not.
-func oldSource(t *testing.T) string {
+// copyOf uses cp. Written by this process, a program could be open in a child that is just starting, and
+// then not run (ETXTBSY).
+func copyOf(t *testing.T, name, binary string) string {
 	t.Helper()
-	top := clitest.Top(t)
-	if output, err := exec.CommandContext(t.Context(), "git", "-C", top, "cat-file", "-e", releasedCommit).CombinedOutput(); err != nil {
-		missing := fmt.Sprintf("needs commit %.7s in git history; try `git fetch --unshallow` (%v %s)", releasedCommit, err, bytes.TrimSpace(output))
-		if os.Getenv("CI") == "true" {
-			t.Fatal(missing)
-		}
-		t.Skip(missing)
-	}
-	return artifacts.oldSource.get(t, "old-source", func(dir string) {
-		require.NoError(t, os.Mkdir(dir, 0o755))
-		tool(t, top, "git", "archive", "--output", dir+".tar", releasedCommit)
-		tool(t, dir, "tar", "-xf", dir+".tar")
-	})
+	return artifact(t, name, func(path string) { clitest.Tool(t, scratch, "cp", binary, path) })
 }
 
-// oldBinary is the release's hpc-agent.
-func oldBinary(t *testing.T) string {
+// oldBinary is a release's hpc-agent.
+func oldBinary(t *testing.T, release released.Release) string {
 	t.Helper()
-	source := oldSource(t)
-	return artifacts.oldBinary.get(t, "old", func(path string) {
-		tool(t, source, "go", "build", "-ldflags=-s -w", "-o", path, "./cmd/hpc-agent")
-	})
+	return copyOf(t, string(release), release.Binary(t))
 }
 
 // newBinary is the checkout's hpc-agent.
 func newBinary(t *testing.T) string {
 	t.Helper()
-	return artifacts.newBinary.get(t, "new", func(path string) {
-		// Written by this process, it could be open in a child that is just starting, and then not run (ETXTBSY).
-		tool(t, clitest.Bin(t), "cp", "hpc-agent", path)
-	})
+	return copyOf(t, "new", filepath.Join(clitest.Bin(t), "hpc-agent"))
 }
 
-// tool runs a program in dir and returns its output. Go gets the settings of clitest.Bin, to share its cache.
-func tool(t *testing.T, dir string, args ...string) string {
+// forEachRelease runs a test of what a release has stored.
+func forEachRelease(t *testing.T, test func(*testing.T, released.Release)) {
+	t.Parallel()
+	for _, release := range released.All() {
+		t.Run(string(release), func(t *testing.T) {
+			t.Parallel()
+			test(t, release)
+		})
+	}
+}
+
+// assertKept allows additions only.
+func assertKept(t *testing.T, old, current map[string]string) {
 	t.Helper()
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	cmd.Dir, cmd.Stderr = dir, &stderr
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-trimpath -buildvcs=false", "GOWORK=off")
-	output, err := cmd.Output()
-	require.NoError(t, err, "%q\n%s", args, &stderr)
-	return string(output)
+	for name, was := range old {
+		if is, found := current[name]; !found {
+			t.Errorf("%s (%s) is gone", name, was)
+		} else {
+			assert.Equal(t, was, is, "%s has changed", name)
+		}
+	}
 }

@@ -1,4 +1,4 @@
-// Package release checks that the checkout keeps the promises of the last release. Its tests build that
-// release from git history and run it beside the checkout's binary. They need the build tag `system`,
-// but no root.
+// Package release checks two promises. A program that follows the latest release's manual keeps working,
+// and what users stored with any release opens whole. Its tests build the releases from git history. They
+// need the build tag `system`, but no root.
 package release

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/hpc-agent/hpc-agent/internal/testkit/released"
 )
 
 var (
@@ -45,9 +47,9 @@ func commandsUnder(n *node, command string) []string {
 
 func TestCommandsAndFlagsAreKept(t *testing.T) {
 	t.Parallel()
-	old, current := newNode(t, oldBinary(t)), newNode(t, newBinary(t))
+	old, current := newNode(t, oldBinary(t, released.Latest)), newNode(t, newBinary(t))
 	commands := commandsUnder(old, "")
-	require.Subset(t, commands, []string{"once", "cfn-init", "fleet publish", "cluster scale"})
+	require.Subset(t, commands, []string{"once", "cfn-init", "fleet publish", "cluster scale", "bundle"})
 	for _, command := range commands {
 		t.Run("hpc-agent "+command, func(t *testing.T) {
 			flags := flagsIn(old.run(command + " --help").Stdout)
@@ -63,7 +65,7 @@ func TestCommandsAndFlagsAreKept(t *testing.T) {
 // Like Python's optparse, the tools take any unambiguous start of a flag, so a new flag can break a script.
 func TestAbbreviatedFlagsOfTheToolsAreKept(t *testing.T) {
 	t.Parallel()
-	old, current := newNode(t, oldBinary(t)), newNode(t, newBinary(t))
+	old, current := newNode(t, oldBinary(t, released.Latest)), newNode(t, newBinary(t))
 	for _, name := range tools {
 		flags := flagsIn(old.exec(name, "--help").Stdout)
 		require.Contains(t, flags, "--help", name)
@@ -95,6 +97,7 @@ loop: service
 max_retries: 3
 metadata: metadata.json
 node_id: a
+metrics_file: node.prom
 init: {stack: demo, resource: Node, configsets: [default], signal: Node, role: node-role, url: "http://127.0.0.1:1"}
 install:
   helpers: python
@@ -104,18 +107,21 @@ install:
   python: /usr/bin/python3
   python_version: 3.12.8
   link_dirs: [links]
+  timer: keep
+updates: {configsets: [default], when: now, on_failure: release}
 fleet: {doorbell: auto, safety_interval: 10m, reports: reports}
 `
 
 func TestConfigKeysAreKept(t *testing.T) {
 	t.Parallel()
-	for _, binary := range []string{oldBinary(t), newBinary(t)} {
+	for _, binary := range []string{oldBinary(t, released.Latest), newBinary(t)} {
 		n := newNode(t, binary)
 		n.Write("metadata.json", document("1"))
 		n.Hook("hook", ":")
 		for _, config := range []string{
 			everyKey,
 			"loop: auto\ninstall: {helpers: native}\nfleet: {doorbell: off}",
+			"updates: {when: idle, on_failure: hold}\ninstall: {timer: replace}",
 			"loop: off\ninit: {configsets: 'a,b'}\nfleet: {doorbell: bell}",
 		} {
 			n.Configure(config)
@@ -124,4 +130,35 @@ func TestConfigKeysAreKept(t *testing.T) {
 		n.Configure(everyKey + "no_such_key: 1")
 		n.expect(2, "plan --metadata metadata.json --configsets default") // so a dropped key would have shown
 	}
+}
+
+// A key without a value is taken only if it is known.
+func TestEveryKeyInTheManualIsKnown(t *testing.T) {
+	t.Parallel()
+	_, table, _ := strings.Cut(released.Latest.File(t, "docs/configuration.md"), "| Key | Default | Meaning |")
+	table, _, _ = strings.Cut(table, "\n\n")
+	var keys []string
+	for row := range strings.Lines(table) {
+		column, _, _ := strings.Cut(strings.TrimPrefix(row, "|"), "|")
+		keys = append(keys, namesIn(column)...)
+	}
+	require.Subset(t, keys, []string{"version", "install.timer", "fleet.reports"})
+	n := newNode(t, newBinary(t))
+	n.Write("metadata.json", document("1"))
+	for _, key := range keys {
+		if strings.HasPrefix(key, "paths.") {
+			assert.Contains(t, n.Read("config.yaml"), strings.TrimPrefix(key, "paths.")+": ")
+			continue
+		}
+		n.Configure(strings.Replace(key, ".", ":\n  ", 1) + ": null")
+		n.expect(0, "plan --metadata metadata.json")
+	}
+}
+
+// namesIn lists what a page of the manual sets in backticks.
+func namesIn(text string) (names []string) {
+	for _, match := range regexp.MustCompile("`([\\w.]+)`").FindAllStringSubmatch(text, -1) {
+		names = append(names, match[1])
+	}
+	return names
 }

@@ -4,7 +4,7 @@ package release
 
 import (
 	"fmt"
-	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,21 +12,21 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/released"
 )
 
-// mixedFleet is half upgraded: it has an old and a new node, and an old and a new head.
-type mixedFleet struct {
-	t                *testing.T
-	cloud            *fakecloud.Cloud
-	metadata         string
-	fromStack        bool
-	oldHead, newHead *node
-	nodes            []*node
+// fleet is a head and two nodes, all of one release until a test upgrades them.
+type fleet struct {
+	t         *testing.T
+	cloud     *fakecloud.Cloud
+	metadata  string
+	fromStack bool
+	head      *node
+	nodes     []*node
 }
 
-func newMixedFleet(t *testing.T, onS3, fromStack bool) *mixedFleet {
-	old, current := oldBinary(t), newBinary(t)
-	f := &mixedFleet{t: t, cloud: fakecloud.New(), fromStack: fromStack}
+func newFleet(t *testing.T, release released.Release, onS3, fromStack bool) *fleet {
+	f := &fleet{t: t, cloud: fakecloud.New(), fromStack: fromStack}
 	t.Cleanup(f.cloud.Close)
 	share, env := clitest.NewNode(t).Dir, []string{"AWS_REGION=" + fakecloud.Region}
 	if onS3 {
@@ -35,16 +35,17 @@ func newMixedFleet(t *testing.T, onS3, fromStack bool) *mixedFleet {
 		share, env = "s3://fleet", append(env, s3.Env()...)
 	}
 	f.metadata = share + "/metadata/demo.json"
-	member := func(id, binary string) *node {
-		n := newNode(t, binary)
+	member := func(id string) *node {
+		n := newNode(t, oldBinary(t, release))
 		n.Setenv(env...)
-		n.Configure(fmt.Sprintf("node_id: %s\ninterval: 100ms\nmax_retries: 1\nmetadata: %s\nfleet: {reports: %s/reports}", id, f.metadata, share))
+		n.Configure(fmt.Sprintf("node_id: %s\ninterval: 100ms\nmetadata: %s\nfleet: {reports: %s/reports}", id, f.metadata, share))
 		return n
 	}
-	f.oldHead, f.newHead = member("old-head", old), member("new-head", current)
-	f.oldHead.Setenv(f.cloud.Env()...)
-	f.newHead.Setenv(f.cloud.Env()...)
-	f.nodes = []*node{member("new", current), member("old", old)}
+	f.head, f.nodes = member("head"), []*node{member("a"), member("b")}
+	f.head.Setenv(f.cloud.Env()...)
+	for _, n := range f.nodes {
+		n.Hook("hook", failOnBad)
+	}
 	return f
 }
 
@@ -53,108 +54,112 @@ type publication struct {
 	Changed bool
 }
 
-func (f *mixedFleet) publish(head *node, version string) (result publication) {
+func (f *fleet) publish(version string) (result publication) {
 	f.t.Helper()
 	source := "--file next.json"
 	if f.fromStack {
 		source = "--stack demo --resource Node"
 		f.cloud.Put("Node", document(version))
 	} else {
-		head.Write("next.json", document(version))
+		f.head.Write("next.json", document(version))
 	}
-	head.expect(0, "fleet publish --json --to "+f.metadata+" "+source).Decode(f.t, &result)
+	f.head.expect(0, "fleet publish --json --to "+f.metadata+" "+source).Decode(f.t, &result)
 	return result
 }
 
-type nodeReport struct{ ID, Host, State, Applied, Error string }
-
-// await waits until both heads see both nodes in this state, with this version applied.
-func (f *mixedFleet) await(state, applied string) []nodeReport {
+func (f *fleet) onEachNode(line string) {
 	f.t.Helper()
-	return awaitReports(f.t, []*node{f.oldHead, f.newHead}, state, applied)
+	for _, n := range f.nodes {
+		n.expect(0, line)
+	}
 }
 
-func awaitReports(t *testing.T, readers []*node, state, applied string) (reports []nodeReport) {
-	t.Helper()
-	for _, head := range readers {
-		var status struct {
-			Nodes      []nodeReport
-			Unreadable []any
-		}
-		head.Eventually(fmt.Sprintf("both nodes to be %s at %s", state, applied), func() bool {
-			head.expect(0, "fleet status --json").Decode(t, &status)
-			require.Empty(t, status.Unreadable)
-			return slices.EqualFunc(status.Nodes, []string{"new", "old"}, func(report nodeReport, id string) bool {
-				return report.ID == id && report.State == state && report.Applied == applied
+func (f *fleet) upgrade() {
+	for _, n := range append([]*node{f.head}, f.nodes...) {
+		n.replaceBinary(newBinary(f.t))
+	}
+}
+
+type nodeReport struct{ ID, Host, State, Applied string }
+
+func (f *fleet) reports() []nodeReport {
+	f.t.Helper()
+	var status struct {
+		Nodes      []nodeReport
+		Unreadable []any
+	}
+	f.head.expect(0, "fleet status --json").Decode(f.t, &status)
+	require.Empty(f.t, status.Unreadable)
+	require.Len(f.t, status.Nodes, len(f.nodes))
+	return status.Nodes
+}
+
+func TestAFleetsDocumentAndReportsOpen(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		for name, c := range map[string]struct{ onS3, fromStack bool }{
+			"file to folder": {}, "stack to folder": {fromStack: true}, "file to S3": {onS3: true}, "stack to S3": {true, true},
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				f := newFleet(t, release, c.onS3, c.fromStack)
+				f.publish("1")
+				f.onEachNode("once --skip install")
+				bad := f.publish("bad")
+				f.nodes[0].run("cfn-hup --no-daemon")
+				before := f.reports()
+				require.Equal(t, []string{"failed", "behind"}, []string{before[0].State, before[1].State})
+
+				f.upgrade()
+				assert.Equal(t, before, f.reports())
+				assert.Contains(t, f.head.expect(0, "fleet status").Stdout, "no such share")
+				assert.Equal(t, publication{bad.Version, false}, f.publish("bad"), "an upgrade is no update")
+
+				good := f.publish("2")
+				f.onEachNode("cfn-hup --no-daemon")
+				for _, report := range f.reports() {
+					assert.Equal(t, []string{"current", good.Version}, []string{report.State, report.Applied})
+				}
+				assert.Equal(t, []string{"bad", "2"}, f.nodes[0].Runs("hook"))
+				assert.Equal(t, []string{"2"}, f.nodes[1].Runs("hook"))
 			})
-		})
-		reports = append(reports, status.Nodes...)
-	}
-	return reports
+		}
+	})
 }
 
-func TestOldAndNewWorkInOneFleet(t *testing.T) {
+func TestAFleetsHistoryOpens(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ onS3, fromStack bool }{
-		"file to folder": {}, "stack to folder": {fromStack: true}, "file to S3": {onS3: true}, "stack to S3": {true, true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			f := newMixedFleet(t, c.onS3, c.fromStack)
-			first := f.publish(f.oldHead, "1")
-			assert.Equal(t, publication{first.Version, false}, f.publish(f.newHead, "1"), "upgrading the head is no update")
-			var stops []func()
-			for _, n := range f.nodes {
-				n.Hook("hook", failOnBad)
-				stops = append(stops, n.startLoop())
-			}
-			f.await("current", first.Version)
+	f := newFleet(t, released.Latest, false, false)
+	first := f.publish("1")
+	f.publish("2")
+	f.onEachNode("once --skip install")
+	before := factsIn(t, f.head.expect(0, "fleet history --json"))
+	require.NotEmpty(t, before)
 
-			second := f.publish(f.newHead, "2")
-			assert.Equal(t, publication{second.Version, false}, f.publish(f.oldHead, "2"))
-			f.await("current", second.Version)
-			third := f.publish(f.oldHead, "3")
-			f.await("current", third.Version)
-			for _, n := range f.nodes {
-				assert.Equal(t, []string{"1"}, n.Runs("init"))
-				assert.Equal(t, []string{"2", "3"}, n.Runs("hook"))
-			}
-
-			f.publish(f.newHead, "bad")
-			for _, report := range f.await("failed", third.Version) {
-				assert.Contains(t, report.Error, "no such share", report.ID)
-				assert.NotEmpty(t, report.Host, report.ID)
-			}
-			fourth := f.publish(f.newHead, "4")
-			f.await("current", fourth.Version)
-
-			for _, stop := range stops {
-				stop()
-			}
-			f.publish(f.newHead, "5")
-			f.await("behind", fourth.Version)
-		})
-	}
+	f.upgrade()
+	assertKept(t, before, factsIn(t, f.head.expect(0, "fleet history --json")))
+	var back publication
+	f.head.expect(0, "fleet rollback --json").Decode(t, &back)
+	assert.Equal(t, publication{first.Version, true}, back)
+	f.onEachNode("cfn-hup --no-daemon")
+	assert.Equal(t, []string{"1"}, f.nodes[0].Runs("hook"))
 }
 
-// With nothing published, nodes are judged against each other, so both releases must name a version alike.
-func TestOldAndNewAgreeOnAStacksVersion(t *testing.T) {
+func TestARolloutIsFinishedAfterAnUpgrade(t *testing.T) {
 	t.Parallel()
-	binaries := map[string]string{"old": oldBinary(t), "new": newBinary(t)}
-	stack := clitest.NewCloudNode(t)
-	nodes := map[string]*node{}
-	for id, binary := range binaries {
-		n := newNode(t, binary)
-		n.Setenv(stack.Cloud.Env()...)
-		n.Configure(fmt.Sprintf("node_id: %s\nfleet: {reports: %s}", id, stack.Path("reports")))
-		n.Write("cfn/cfn-hup.conf", stack.Read("cfn/cfn-hup.conf"))
-		n.Hook("hook", ":")
-		nodes[id] = n
+	f := newFleet(t, released.Latest, false, false)
+	f.publish("1")
+	f.onEachNode("once --skip install")
+	f.head.Write("next.json", document("2"))
+	stop := f.head.start("hpc-agent", strings.Fields("fleet publish --file next.json --waves 1 --soak 1h")...)
+	f.head.Eventually("the rollout to begin", func() bool { return strings.Contains(f.head.run("fleet status --json").Stdout, `"candidate"`) })
+	stop()
+
+	f.upgrade()
+	updated := func() int {
+		f.onEachNode("cfn-hup --no-daemon")
+		return len(f.nodes[0].Runs("hook")) + len(f.nodes[1].Runs("hook"))
 	}
-	for _, version := range []string{"1", "2"} {
-		stack.Publish(version)
-		nodes["old"].expect(0, "cfn-hup --no-daemon")
-		nodes["new"].expect(0, "cfn-hup --no-daemon")
-		awaitReports(t, []*node{nodes["old"], nodes["new"]}, "current", nodes["old"].status().AppliedVersion)
-	}
+	assert.Equal(t, 1, updated())
+	f.head.expect(0, "fleet promote")
+	assert.Equal(t, 2, updated())
 }

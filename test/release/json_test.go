@@ -4,22 +4,29 @@ package release
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud/alibaba"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud/stacks"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/released"
 )
 
-// Many fields appear only when they have something to say, so the scenarios include failures.
+// Many fields appear only when they have something to say, so the scenarios include failures. A field
+// that the manual never names may change.
 func TestJSONFieldsAndExitCodesAreKept(t *testing.T) {
 	t.Parallel()
+	var documented []string
+	for _, page := range []string{"adopting", "clusters", "configuration", "fleets", "jobs", "monitoring", "operating", "templates"} {
+		documented = append(documented, namesIn(released.Latest.File(t, "docs/"+page+".md"))...)
+	}
 	for name, scenario := range map[string]func(*testing.T, *recorder){
 		"install": installScenario, "plan": planScenario, "bootstrap": bootstrapScenario, "loop": loopScenario,
-		"fleet": fleetScenario, "aws": awsScenario, "alibaba": alibabaScenario,
+		"upkeep": upkeepScenario, "fleet": fleetScenario, "aws": awsScenario, "alibaba": alibabaScenario,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -28,7 +35,11 @@ func TestJSONFieldsAndExitCodesAreKept(t *testing.T) {
 				scenario(t, r)
 				return r.fields
 			}
-			old := fieldsOf(oldBinary(t))
+			old := fieldsOf(oldBinary(t, released.Latest))
+			maps.DeleteFunc(old, func(path, _ string) bool {
+				fields := strings.Split(strings.ReplaceAll(path[strings.LastIndex(path, "`"):], "[]", ""), ".")[1:]
+				return slices.ContainsFunc(fields, func(field string) bool { return !slices.Contains(documented, field) })
+			})
 			require.NotEmpty(t, old)
 			assertKept(t, old, fieldsOf(newBinary(t)))
 		})
@@ -69,7 +80,7 @@ func walk(path string, value any, visit func(path string, value any), index func
 
 func installScenario(_ *testing.T, r *recorder) {
 	r.record(0, "version")
-	r.record(0, "install --dry-run --region us-east-1 --source "+clitest.Nowhere+"/tools.tar.gz")
+	r.record(0, "install --dry-run --region us-east-1 --source https://127.0.0.1:1/tools.tar.gz")
 	r.record(0, "install --helpers native")
 	r.record(0, "install --helpers native")
 	r.record(0, "uninstall")
@@ -132,6 +143,21 @@ func loopScenario(_ *testing.T, r *recorder) {
 	r.record(1, "status")
 }
 
+func upkeepScenario(_ *testing.T, r *recorder) {
+	r.Configure("metadata: metadata.json\nnode_id: a")
+	r.Hook("hook", failOnBad)
+	r.Write("metadata.json", document("1"))
+	r.expect(0, "once --skip install")
+	r.Write("metadata.json", document("bad"))
+	r.record(0, "pause")
+	r.run("cfn-hup --no-daemon")
+	r.record(0, "resume")
+	r.run("cfn-hup --no-daemon")
+	r.record(1, "retry")
+	r.record(0, "history")
+	r.record(0, "bundle --output bundle.tar.gz")
+}
+
 func fleetScenario(_ *testing.T, r *recorder) {
 	r.Configure("metadata: share/metadata.json\nnode_id: a\nfleet: {reports: reports}")
 	r.Hook("hook", failOnBad)
@@ -147,18 +173,18 @@ func fleetScenario(_ *testing.T, r *recorder) {
 	r.record(0, "fleet status")
 	r.record(124, "fleet wait --nodes 1 --timeout 1s")
 	r.record(1, "fleet status --metadata absent.json")
+	r.record(0, "fleet history")
+	r.record(0, "fleet rollback")
 }
 
 // clusterFile puts one of the release's own sample files on the node.
 func (r *recorder) clusterFile(t *testing.T, name string) {
-	tool(t, oldSource(t), "cp", "internal/cluster/testdata/"+name, r.Dir)
+	r.Write(name, released.Latest.File(t, "internal/cluster/testdata/"+name))
 }
 
 func awsScenario(t *testing.T, r *recorder) {
 	r.Setenv("AWS_ENDPOINT_URL="+stacks.New(t).URL, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=testsecret", "AWS_REGION=us-east-1")
 	r.clusterFile(t, "slurm.yaml")
-	// The sample's ids are too short for ParallelCluster, which validate now knows.
-	r.Write("slurm.yaml", strings.NewReplacer("subnet-0a", "subnet-0123456a", "fs-0a", "fs-0123456a").Replace(r.Read("slurm.yaml")))
 	const cluster = "cluster --poll-interval 1ms "
 	r.record(0, cluster+"validate demo -f slurm.yaml")
 	r.record(2, cluster+"validate demo -f absent.yaml")

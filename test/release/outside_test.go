@@ -14,16 +14,23 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
 
-// outsideProgram is testdata/outside, built offline as a module of its own that requires the checkout.
+// outsideModule is the folder of an empty module that requires the checkout, and builds offline.
+func outsideModule(t *testing.T) string {
+	t.Helper()
+	top, dir := clitest.Top(t), t.TempDir()
+	clitest.Bin(t) // which fills the module cache
+	clitest.Tool(t, top, "cp", "go.mod", "go.sum", dir)
+	clitest.Tool(t, dir, "go", "mod", "edit", "-module=example.com/outside", "-require="+module+"@v0.0.0", "-replace="+module+"="+top)
+	return dir
+}
+
+// outsideProgram is testdata/outside, built as a module of its own.
 func outsideProgram(t *testing.T) string {
 	t.Helper()
-	top := clitest.Top(t)
-	clitest.Bin(t) // which fills the module cache
-	return artifacts.outsideProgram.get(t, "outside-program", func(path string) {
-		dir := t.TempDir()
-		tool(t, top, "cp", "go.mod", "go.sum", "test/release/testdata/outside/main.go", dir)
-		tool(t, dir, "go", "mod", "edit", "-module=example.com/outside", "-require="+module+"@v0.0.0", "-replace="+module+"="+top)
-		tool(t, dir, "env", "GOPROXY=off", "go", "build", "-ldflags=-s -w", "-o", path, ".")
+	return artifact(t, "outside-program", func(path string) {
+		dir := outsideModule(t)
+		clitest.Tool(t, ".", "cp", "testdata/outside/main.go", dir)
+		clitest.Tool(t, dir, "env", "GOPROXY=off", "go", "build", "-ldflags=-s -w", "-o", path, ".")
 	})
 }
 

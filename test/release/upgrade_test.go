@@ -14,8 +14,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/released"
 )
 
 // factsIn gives every value in a command's JSON, except the sentences, whose wording may change, and the
@@ -46,9 +48,9 @@ func upgradeAtRest(t *testing.T, n *node, state string) clitest.Status {
 	return n.status()
 }
 
-// oldNode runs the release, and follows a file that is at version 1.
-func oldNode(t *testing.T, hookScript string) *node {
-	n := newNode(t, oldBinary(t))
+// oldNode runs a release, and follows a file that is at version 1.
+func oldNode(t *testing.T, release released.Release, hookScript string) *node {
+	n := newNode(t, oldBinary(t, release))
 	n.Configure("metadata: metadata.json\nnode_id: a\ninterval: 100ms")
 	n.Hook("hook", hookScript)
 	n.Write("metadata.json", document("1"))
@@ -56,44 +58,47 @@ func oldNode(t *testing.T, hookScript string) *node {
 }
 
 func TestAHalfAppliedUpdateIsRolledBackAfterAnUpgrade(t *testing.T) {
-	t.Parallel()
-	n := oldNode(t, `echo "$CFN_OLD_METADATA" > from; `+failOnBad)
-	n.expect(0, "once --skip install")
-	n.Write("metadata.json", document("bad"))
-	n.run("cfn-hup --no-daemon")
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		n := oldNode(t, release, `echo "$CFN_OLD_METADATA" > from; `+failOnBad)
+		n.expect(0, "once --skip install")
+		n.Write("metadata.json", document("bad"))
+		n.run("cfn-hup --no-daemon")
 
-	assert.Contains(t, upgradeAtRest(t, n, "degraded").Error, "no such share")
-	n.Write("metadata.json", document("1"))
-	n.startLoop()
-	n.AwaitRuns("hook", "bad", "1")
-	n.awaitHook("current")
-	assert.Equal(t, "bad\n", n.Read("from"))
-	assert.Equal(t, []string{"1"}, n.Runs("init"))
+		assert.Contains(t, upgradeAtRest(t, n, "degraded").Error, "no such share")
+		n.Write("metadata.json", document("1"))
+		n.startLoop()
+		n.AwaitRuns("hook", "bad", "1")
+		n.awaitHook("current")
+		assert.Equal(t, "bad\n", n.Read("from"))
+		assert.Equal(t, []string{"1"}, n.Runs("init"))
+	})
 }
 
 func TestAFailedInitIsRememberedAfterAnUpgrade(t *testing.T) {
-	t.Parallel()
-	n := oldNode(t, ":")
-	n.Write("metadata.json", `{"version": "1", "AWS::CloudFormation::Init": {"config": {"commands": {
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		n := oldNode(t, release, ":")
+		n.Write("metadata.json", `{"version": "1", "AWS::CloudFormation::Init": {"config": {"commands": {
 		"a": {"command": "echo 1 >> $NODE/init.runs; echo no such share; exit 1"}}}}}`)
-	n.expect(1, "once --skip install")
+		n.expect(1, "once --skip install")
 
-	assert.Contains(t, upgradeAtRest(t, n, "failed").Error, "no such share")
-	n.startLoop()
-	n.awaitPolls()
-	assert.Equal(t, []string{"1"}, n.Runs("init"))
-	assert.Equal(t, "failed", n.status().State)
+		assert.Contains(t, upgradeAtRest(t, n, "failed").Error, "no such share")
+		n.startLoop()
+		n.awaitPolls()
+		assert.Equal(t, []string{"1"}, n.Runs("init"))
+		assert.Equal(t, "failed", n.status().State)
+	})
 }
 
 func TestAnUpdateBetweenTheOldInitAndTheFirstNewPassIsApplied(t *testing.T) {
-	t.Parallel()
-	n := oldNode(t, ":")
-	n.expect(0, "cfn-init --stack demo --resource Node")
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		n := oldNode(t, release, ":")
+		n.expect(0, "cfn-init --stack demo --resource Node")
 
-	upgradeAtRest(t, n, "ok")
-	n.Write("metadata.json", document("2"))
-	n.expect(0, "cfn-hup --no-daemon")
-	assert.Equal(t, []string{"2"}, n.Runs("hook"))
+		upgradeAtRest(t, n, "ok")
+		n.Write("metadata.json", document("2"))
+		n.expect(0, "cfn-hup --no-daemon")
+		assert.Equal(t, []string{"2"}, n.Runs("hook"))
+	})
 }
 
 // installedFiles are the contents and link targets below the folders that install writes to.
@@ -115,64 +120,63 @@ func installedFiles(n *node) map[string]string {
 }
 
 func TestTheOldInstallCanBeUndone(t *testing.T) {
-	t.Parallel()
-	for name, commands := range map[string][]string{"at once": {"uninstall"}, "after another install": {"install", "uninstall"}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			n := newNode(t, oldBinary(t))
-			n.Configure("install: {link_dirs: [aws/bin], source: absent.tar.gz, python: /nonexistent}")
-			n.Write("opt/scripts/cfn-hup-runner.sh", "#!/bin/sh\n# the image's own runner\n")
-			n.Write("aws/bin/cfn-init", "#!/bin/sh\n# the image's own tool\n")
-			before := installedFiles(n)
-			n.expect(0, "install --helpers native")
-			require.NotEqual(t, before, installedFiles(n))
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		for name, commands := range map[string][]string{"at once": {"uninstall"}, "after another install": {"install", "uninstall"}} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				n := newNode(t, oldBinary(t, release))
+				n.Configure("install: {link_dirs: [aws/bin], source: absent.tar.gz, python: /nonexistent}")
+				n.Write("opt/scripts/cfn-hup-runner.sh", "#!/bin/sh\n# the image's own runner\n")
+				n.Write("aws/bin/cfn-init", "#!/bin/sh\n# the image's own tool\n")
+				before := installedFiles(n)
+				n.expect(0, "install --helpers native")
+				require.NotEqual(t, before, installedFiles(n))
 
-			n.replaceBinary(newBinary(t))
-			for _, command := range commands {
-				n.expect(0, command) // only the record says that the helpers are native
-			}
-			assert.Equal(t, before, installedFiles(n))
-		})
-	}
+				n.replaceBinary(newBinary(t))
+				for _, command := range commands {
+					n.expect(0, command) // only the record says that the helpers are native
+				}
+				assert.Equal(t, before, installedFiles(n))
+			})
+		}
+	})
 }
 
 // The runner that the release installed stays on the image, and must start the new loop.
 func TestUpgradeUnderARunningLoopRepeatsNothing(t *testing.T) {
-	t.Parallel()
-	for name, loop := range map[string][]string{
-		"run":     {"hpc-agent", "run"},
-		"service": {"hpc-agent", "run", "--service"},
-		"runner":  {"opt/scripts/cfn-hup-runner.sh"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			binary := oldBinary(t)
-			cloud := clitest.NewCloudNode(t)
-			n := withBinary(cloud.Node, binary)
-			publish := func(version string) { cloud.Cloud.Put("Node", document(version)) }
-			n.Configure("interval: 100ms\ninit: {stack: demo, resource: Node, signal: Node, url: " + cloud.Cloud.URL + "}")
-			n.Hook("hook", ":", "triggers=post.add,post.update")
-			n.expect(0, "install --helpers native")
-			publish("1")
-			stop := n.start(loop[0], loop[1:]...)
-			n.AwaitRuns("hook", "1")
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		for name, loop := range map[string][]string{
+			"run":     {"hpc-agent", "run"},
+			"service": {"hpc-agent", "run", "--service"},
+			"runner":  {"opt/scripts/cfn-hup-runner.sh"},
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				binary := oldBinary(t, release)
+				cloud := clitest.NewCloudNode(t)
+				n := withBinary(cloud.Node, binary)
+				publish := func(version string) { cloud.Cloud.Put("Node", document(version)) }
+				n.Configure("interval: 100ms\ninit: {stack: demo, resource: Node, signal: Node, url: " + cloud.Cloud.URL + "}")
+				n.Hook("hook", ":", "triggers=post.add,post.update")
+				n.expect(0, "install --helpers native")
+				publish("1")
+				stop := n.start(loop[0], loop[1:]...)
+				n.AwaitRuns("hook", "1")
 
-			// Until it is restarted, the old loop goes on.
-			n.replaceBinary(newBinary(t))
-			publish("2")
-			n.AwaitRuns("hook", "1", "2")
-			n.awaitHook("current")
-			stop()
+				n.awaitHook("current")
+				n.replaceBinary(newBinary(t))
+				stop()
 
-			n.start(loop[0], loop[1:]...)
-			n.awaitPolls()
-			publish("3")
-			n.AwaitRuns("hook", "1", "2", "3")
-			n.Eventually("the node to be ok", func() bool { return n.status().State == "ok" })
-			assert.Equal(t, []string{"1"}, n.Runs("init"))
-			assert.Equal(t, 1, signals(cloud.Cloud))
-		})
-	}
+				n.start(loop[0], loop[1:]...)
+				n.awaitPolls()
+				publish("2")
+				n.AwaitRuns("hook", "1", "2")
+				n.Eventually("the node to be ok", func() bool { return n.status().State == "ok" })
+				assert.Equal(t, []string{"1"}, n.Runs("init"))
+				assert.Equal(t, 1, signals(cloud.Cloud))
+			})
+		}
+	})
 }
 
 func signals(cloud *fakecloud.Cloud) (count int) {
@@ -186,25 +190,60 @@ func signals(cloud *fakecloud.Cloud) (count int) {
 
 // This is how a hook that upgrades the package looks to the agent.
 func TestUpgradeInMidHookLetsItFinishOnce(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		n := oldNode(t, release, `until [ -e proceed ]; do sleep 0.05; done; echo "$CFN_NEW_METADATA" >> finished.runs`)
+		stop := n.startLoop()
+		n.awaitHook("current")
+		n.Write("metadata.json", document("2"))
+		n.AwaitRuns("hook", "2")
+
+		n.replaceBinary(newBinary(t))
+		stop()
+		unfollowed := n.status().Follower
+		n.startLoop()
+		n.Eventually("the new loop to start", func() bool { return n.status().Follower != unfollowed })
+		n.awaitHook("running")
+		n.Write("proceed", "")
+		n.awaitHook("current")
+		n.awaitPolls()
+
+		n.Write("metadata.json", document("3"))
+		n.AwaitRuns("finished", "2", "3")
+		assert.Equal(t, []string{"2", "3"}, n.Runs("hook"))
+		assert.Equal(t, []string{"1"}, n.Runs("init"))
+	})
+}
+
+func TestAPauseAndTheHistoryOutliveAnUpgrade(t *testing.T) {
 	t.Parallel()
-	n := oldNode(t, `until [ -e proceed ]; do sleep 0.05; done; echo "$CFN_NEW_METADATA" >> finished.runs`)
-	stop := n.startLoop()
-	n.awaitHook("current")
-	n.Write("metadata.json", document("2"))
-	n.AwaitRuns("hook", "2")
+	n := oldNode(t, released.Latest, failOnBad)
+	n.expect(0, "once --skip install")
+	n.Write("metadata.json", document("bad"))
+	n.run("cfn-hup --no-daemon")
+	n.expect(0, "pause")
+	before := factsIn(t, n.expect(0, "history --json"))
+	require.NotEmpty(t, before)
 
 	n.replaceBinary(newBinary(t))
-	stop()
-	unfollowed := n.status().Follower
-	n.startLoop()
-	n.Eventually("the new loop to start", func() bool { return n.status().Follower != unfollowed })
-	n.awaitHook("running")
-	n.Write("proceed", "")
-	n.awaitHook("current")
-	n.awaitPolls()
+	assertKept(t, before, factsIn(t, n.expect(0, "history --json")))
+	n.Write("metadata.json", document("2"))
+	n.run("cfn-hup --no-daemon")
+	assert.Equal(t, []string{"bad"}, n.Runs("hook"))
+	n.expect(0, "resume")
+	n.expect(0, "cfn-hup --no-daemon")
+	assert.Equal(t, []string{"bad", "2"}, n.Runs("hook"))
+}
 
-	n.Write("metadata.json", document("3"))
-	n.AwaitRuns("finished", "2", "3")
-	assert.Equal(t, []string{"2", "3"}, n.Runs("hook"))
-	assert.Equal(t, []string{"1"}, n.Runs("init"))
+func TestAReleasesLogsArePrivateAfterAnUpgrade(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		n := oldNode(t, release, ":")
+		n.expect(0, "once --skip install")
+		require.NoError(t, os.Chmod(n.Path("log/cfn-init-cmd.log"), 0o644)) // whatever this test's umask
+		before := n.Read("log/cfn-init-cmd.log")
+
+		n.replaceBinary(newBinary(t))
+		n.startLoop()
+		n.Eventually("the logs to be private", func() bool { return len(logs.Exposed(n.Path("log"))) == 0 })
+		assert.Equal(t, before, n.Read("log/cfn-init-cmd.log"))
+	})
 }
