@@ -16,8 +16,8 @@ func (a *app) runCommand() *cobra.Command {
 		Use: "run", Short: "Bootstrap this node once, then follow updates", Args: cobra.NoArgs,
 		Long: "Do the stages of `once`, with init and signal only once for each instance.\n" +
 			"Then, until stopped, run the hooks in /etc/cfn and apply updates.configsets\n" +
-			"whenever the metadata changes. SIGHUP reloads the configuration and polls at\n" +
-			"once.",
+			"at first boot and whenever the metadata changes. SIGHUP reloads the\n" +
+			"configuration and polls at once.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			flags.ConfigFile = a.configFile
 			options := watcher.Options{Role: record.Runner, OwnProcess: true}

@@ -25,6 +25,9 @@ const (
 // ConfigSets names the hook that the setting updates.configsets stands for.
 const ConfigSets = "updates.configsets"
 
+// CatchUpVariable is set for that hook's cfn-init when it is to leave out the configs that are applied already.
+const CatchUpVariable = "HPC_AGENT_CATCH_UP"
+
 // Config is a configuration folder such as /etc/cfn.
 type Config struct {
 	Main  Main
@@ -98,6 +101,8 @@ type Input struct {
 	Node    statefile.NodeID
 	Hooks   []Hook
 	Reading metadata.Reading
+	// UpdateSets is the setting updates.configsets.
+	UpdateSets []string
 	// ReadError says why the Reading lacks resources.
 	ReadError string
 	// PolledAt is when the Reading was asked for, and Stamp how the hooks' state stood just before.
@@ -125,9 +130,10 @@ func (in Input) Needed(files record.Track, last record.Pass, now time.Time) bool
 // Digest changes with the Input, and with the hooks' state.
 func (in Input) Digest(files record.Track) string {
 	settings, _ := json.Marshal(struct {
-		Hooks   []Hook
-		Node    statefile.NodeID
-		Backoff Backoff
-	}{in.Hooks, in.Node, in.Backoff})
+		Hooks      []Hook
+		Node       statefile.NodeID
+		Backoff    Backoff
+		UpdateSets []string `json:",omitempty"`
+	}{in.Hooks, in.Node, in.Backoff, in.UpdateSets})
 	return metadata.Digest(string(settings), in.Reading.Stack, in.Reading.Version, files.HookStamp())
 }

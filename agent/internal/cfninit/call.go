@@ -95,7 +95,7 @@ func (c Call) Run(ctx context.Context, n *node.Node, job record.Job) (read bool,
 	} else if failure != nil {
 		outcome = record.Failed
 	}
-	n.WarnIfUnsaved(book.End(ctx, job, cause))
+	n.WarnIfUnsaved(book.End(ctx, job, cause, AwaitUpdateSets(ctx, n, job)))
 	_, err := recorder.End(outcome, cause)
 	n.WarnIfUnsaved(err)
 	if job.Hook == "" {

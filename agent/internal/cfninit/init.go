@@ -13,6 +13,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/apply"
 	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/hup"
+	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/host/mounts"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
@@ -63,7 +64,7 @@ func run(ctx context.Context, n *node.Node, fetched node.Fetched, job *record.Jo
 		n.Logs.Init.Warn(warning)
 	}
 	if fetched.Followed {
-		n.WarnIfUnsaved(hup.ForNode(n).NoteInit(n.ID(ctx, n.OnEC2(fetched.Target)), fetched.Stack, fetched.Snapshot))
+		n.WarnIfUnsaved(hup.ForNode(n).NoteInit(n.ID(ctx, n.OnEC2(fetched.Target)), fetched.Stack, fetched.Snapshot, job.ConfigSets))
 	}
 	n.WarnIfUnsaved(saveMetadata(n, fetched))
 	n.WarnIfUnsaved(noteLast(n, fetched.Metadata, planned, report))
@@ -84,6 +85,13 @@ func run(ctx context.Context, n *node.Node, fetched node.Fetched, job *record.Jo
 	for _, config := range planned.Configs() {
 		job.Configs = append(job.Configs, config.Name)
 	}
+	configs := loadConfigs(ctx, n, fetched)
+	if os.Getenv(hook.CatchUpVariable) != "" && job.Hook == hook.ConfigSets {
+		planned.Sets = withoutConfigs(planned.Sets, configs.Names)
+		// A cfn-init that a command calls is an ordinary one.
+		engine.Runner = inheriting{engine.Runner, []string{hook.CatchUpVariable + "="}}
+	}
+	n.WarnIfUnsaved(configs.begin(planned))
 	n.Logs.Init.Infof("Applying version %s", fetched.Version)
 	if err := engine.Run(ctx, planned); err != nil {
 		return err
@@ -91,7 +99,11 @@ func run(ctx context.Context, n *node.Node, fetched node.Fetched, job *record.Jo
 	// Success is about to be recorded, and must not outlive the work in a power loss.
 	flushing, cancel := fault.WithTimeout(ctx, n.Settings.Timeout)
 	defer cancel()
-	return mounts.Flush(flushing)
+	if err := mounts.Flush(flushing); err != nil {
+		return err
+	}
+	n.WarnIfUnsaved(configs.succeed(planned))
+	return nil
 }
 
 func saveMetadata(n *node.Node, fetched node.Fetched) error {

@@ -75,7 +75,8 @@ func (b *boot) begin(ctx context.Context, view backlog.View, left stages) {
 func (b *boot) end(ctx context.Context, job record.Job, failure error) {
 	job.CutOff = b.cutOff && failure != nil
 	b.recorder.Set(func(run *record.Run) { run.Node, run.Stages = b.book.ID, b.done })
-	b.node.WarnIfUnsaved(b.book.End(ctx, job, failure, func(backlog *record.Backlog) { backlog.Stages = b.done }))
+	noteStages := func(backlog *record.Backlog) { backlog.Stages = b.done }
+	b.node.WarnIfUnsaved(b.book.End(ctx, job, failure, noteStages, cfninit.AwaitUpdateSets(ctx, b.node, job)))
 }
 
 // outcome adds why ctx ended to a stage's error, and notes whether the stage was cut off rather than failed.

@@ -25,6 +25,8 @@ type baselineState struct {
 	Node statefile.NodeID `json:"node"`
 	// Digest is that of First.
 	Digest string `json:"digest,omitempty"`
+	// Sets are the config sets that inits began to apply from First.
+	Sets []string `json:"sets,omitempty"`
 	// Consumed means that a pass has seen the resource.
 	Consumed bool `json:"spent,omitempty"`
 }
@@ -34,15 +36,16 @@ func baselineRecord(files record.Files, stack string, snapshot metadata.Snapshot
 }
 
 // NoteInit tells later passes what an init is about to apply. It changes no stored value.
-func (h Hooks) NoteInit(node statefile.NodeID, stack string, snapshot metadata.Snapshot) error {
+func (h Hooks) NoteInit(node statefile.NodeID, stack string, snapshot metadata.Snapshot, sets []string) error {
 	if pass, inside := hook.Enclosing(); inside {
 		pass.NoteInit(stack, snapshot)
 		return nil
 	}
 	file := baselineRecord(h.Node.Files, stack, snapshot)
-	current := baselineState{Node: node, Digest: digest(snapshot.Metadata)}
+	current := baselineState{Node: node, Digest: digest(snapshot.Metadata), Sets: sets}
 	known, err := statefile.Record[baselineState]{Path: file.Path, Version: file.Version}.Load()
-	if err == nil && !known.Node.Differs(node) && !known.Consumed && known.Digest == current.Digest {
+	sameAsFirst := err == nil && !known.Node.Differs(node) && !known.Consumed && known.Digest == current.Digest
+	if sameAsFirst && len(without(sets, known.Sets)) == 0 {
 		return nil
 	}
 	existing, err := file.Load()
@@ -51,6 +54,10 @@ func (h Hooks) NoteInit(node statefile.NodeID, stack string, snapshot metadata.S
 	} else if err != nil || existing.Node.Differs(node) {
 		return file.Save(baseline{baselineState: current, First: snapshot.Metadata})
 	}
-	existing.Later = snapshot.Metadata
+	if sameAsFirst {
+		existing.Sets = append(existing.Sets, without(sets, existing.Sets)...)
+	} else {
+		existing.Later = snapshot.Metadata
+	}
 	return file.Save(existing)
 }

@@ -42,6 +42,10 @@ type engine struct {
 	Forgotten func(_ context.Context, _ hook.Hook, why string)
 	// Flush brings an action's work to the disk.
 	Flush func(context.Context) error
+	// CatchUp has updates.configsets applied where the node lacks them, though the Metadata has not changed.
+	CatchUp bool
+	// InitFailed reports whether an init outside the hooks has failed.
+	InitFailed func(context.Context) bool
 
 	now   func() time.Time
 	write statefile.Writer
@@ -56,6 +60,8 @@ type pass struct {
 	// actions counts those begun. acted is whether one of them has succeeded.
 	actions int
 	acted   bool
+	// postponed means that the next poll needs a pass even if its input is the same.
+	postponed bool
 	// digests and document are worked out once, however many hooks need them.
 	digests  map[string]string
 	document []byte
@@ -66,9 +72,9 @@ type pass struct {
 func (p *pass) run(ctx context.Context) (record.Pass, error) {
 	p.begin()
 	err := p.visitAll(ctx)
-	if err == nil {
+	if err == nil && !p.postponed {
 		p.summary.Inputs = p.Digest(p.Track)
-	} else if !fault.Stopped(ctx) {
+	} else if err != nil && !fault.Stopped(ctx) {
 		p.summary.Error = fault.Steady(p.last.Error, p.Masker.Mask(err.Error()))
 	}
 	if err == nil && !slices.ContainsFunc(p.summary.Hooks, func(h record.HookResult) bool { return h.State != record.Current }) {
@@ -203,7 +209,18 @@ func (p *pass) visit(ctx context.Context, h hook.Hook, result *record.HookResult
 	}
 	key := h.Key()
 	unfinished := p.store.Pending[key]
+	lacking := h.Name == hook.ConfigSets && p.reviewUpdateSets(key, current)
 	due, fires := detect(h, p.store.Values.Get(key), current, unfinished)
+	if lacking && !fires {
+		if p.last.Applied == "" && p.InitFailed(ctx) {
+			p.postponed = true // update sets come after init
+			return nil
+		}
+		due, fires = change{hook.PostAdd, current, current}, true
+	}
+	if lacking && (unfinished == nil || !unfinished.Lost) {
+		h.Action = hook.CatchUpVariable + "=1 " + h.Action
+	}
 	// ParallelCluster's own script writes the checkpoint first, and keeps it if Chef fails.
 	if p.Driver != nil && (unfinished == nil || unfinished.Input == "") && (fires || p.store.foreign) {
 		switch applied, known := p.Driver.Applied(ctx, watched.Variable(current)); {
@@ -239,7 +256,11 @@ func (p *pass) visit(ctx context.Context, h hook.Hook, result *record.HookResult
 		}
 		return nil
 	}
-	return action{p, h, watched, snapshot, due, input, result}.run(ctx)
+	next := action{p, h, watched, snapshot, due, input, result}
+	if h.Name == hook.ConfigSets {
+		return p.applyUpdateSets(ctx, next)
+	}
+	return next.run(ctx)
 }
 
 func (p *pass) backingOff(failed *attempt) bool {

@@ -39,6 +39,7 @@ func (h Hooks) Track() record.Track {
 func (h Hooks) Poll(ctx context.Context, config hook.Config, source metadata.Source) hook.Input {
 	n := h.Node
 	input := hook.Input{Hooks: config.Hooks, PolledAt: time.Now(), Stamp: h.Track().HookStamp()}
+	input.UpdateSets = n.Settings.Updates.ConfigSets
 	var err error
 	if input.Reading, err = source.Read(ctx, config.Resources()...); err != nil {
 		input.ReadError = n.Masker.Mask(err.Error())
@@ -132,6 +133,8 @@ func (h Hooks) engine(admission *gate.Gate, input hook.Input) engine {
 		Files: n.Files, Track: h.Track(), Runner: n.Runner, Log: n.Logs.Hup, Masker: n.Masker, Env: n.Settings.Env(), Driver: h.Driver,
 		Observe: watch.action, Forgotten: watch.forgotten, Flush: mounts.Flush, now: time.Now, write: statefile.WriteFile,
 	}
+	e.CatchUp = n.Settings.CatchesUp()
+	e.InitFailed = func(ctx context.Context) bool { return initFailed(backlog.Load(ctx, n)) }
 	e.Admit = func(ctx context.Context, due hook.Hook, first bool) record.Wait {
 		kind := gate.KindOf(due.Name)
 		if first && kind == gate.Ordinary {

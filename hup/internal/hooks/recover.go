@@ -107,6 +107,10 @@ func (p *pass) adoptBaselines() (consumed []statefile.Record[baseline], _ error)
 			fallthrough
 		case found:
 			p.adopt(resource, initial, damaged)
+		default:
+			if saved := p.pythonBaseline(resource); saved != nil {
+				p.adopt(resource, baseline{First: saved}, false)
+			}
 		}
 		consumed = append(consumed, file)
 	}
@@ -139,6 +143,9 @@ func (p *pass) adopt(resource string, initial baseline, damaged bool) {
 		}
 		first := initial.First.Get(watched.Keys...)
 		p.commit(key, first)
+		if h.Name == hook.ConfigSets {
+			p.store.UpdateSets = append([]string{}, p.setsOf(initial)...)
+		}
 		if initial.Later != nil {
 			p.store.Pending[key] = &attempt{Base: digest(first), Old: first, New: initial.Later.Get(watched.Keys...)}
 		}

@@ -26,6 +26,8 @@ type journal struct {
 	Values *jsondoc.Value   `json:"values"`
 	// Pending has, by hook key, each action that has begun but has not been committed.
 	Pending map[string]*attempt `json:"pending"`
+	// UpdateSets are the config sets that the stored value of updates.configsets stands for. Nil is unknown.
+	UpdateSets []string `json:"update_sets,omitzero"`
 }
 
 // attempt says that the node may be anywhere between the stored value, Old and New.
