@@ -128,6 +128,17 @@ func (w walk) to(path string) (folder, end place, err error) {
 	return place{}, place{}, refusal(path, err)
 }
 
+// InTrustedFolder reports whether only root or this user could have put a file at path.
+func InTrustedFolder(path string) bool {
+	folder, end, err := walk{strict: true}.to(path)
+	if err != nil {
+		return false
+	}
+	folder.close()
+	end.close()
+	return true
+}
+
 func (w *walk) push(path string) error {
 	names := strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
 	if w.left = slices.Concat(names, w.left); len(w.left) == 0 {

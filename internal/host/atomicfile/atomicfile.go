@@ -3,8 +3,6 @@
 package atomicfile
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -53,7 +51,7 @@ func (a Attributes) Apply(file *os.File) error {
 type Target struct {
 	Dir  *os.Root
 	Name string
-	// Backup keeps what was there as BackupName, by default Name.bak.
+	// Backup keeps what was there as BackupName, by default Name.bak. Nobody can read it who cannot read the new file.
 	Backup     bool
 	BackupName string
 	// Durable flushes content to disk before it appears. Syncing Dir is left to the caller.
@@ -94,55 +92,11 @@ func (t Target) Node(create func(pending string) error) error {
 
 func (t Target) replaceWith(pending string) error {
 	if t.Backup {
-		if err := t.backUp(); err != nil {
+		if err := t.backUp(pending); err != nil {
 			return fmt.Errorf("keep the old one: %w", err)
 		}
 	}
 	return t.Dir.Rename(pending, t.Name)
-}
-
-// backUp leaves the old file in place, so that its name never leads nowhere.
-func (t Target) backUp() error {
-	old, err := t.Dir.Lstat(t.Name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	backup := Target{Dir: t.Dir, Name: cmp.Or(t.BackupName, t.Name+".bak"), Durable: t.Durable}
-	if older, err := t.Dir.Lstat(backup.Name); err == nil && (older.IsDir() || old.IsDir()) {
-		// A folder cannot be renamed over, nor over a file.
-		if err := backup.vacate(older.IsDir()); err != nil {
-			return err
-		}
-	}
-	if !old.IsDir() && backup.Node(func(pending string) error { return t.Dir.Link(t.Name, pending) }) == nil {
-		return nil
-	}
-	if !old.Mode().IsRegular() {
-		return t.Dir.Rename(t.Name, backup.Name)
-	}
-	// A mount point takes no hard link, nor does every file system.
-	content, err := t.Dir.Open(t.Name)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	return backup.File(content, AttributesOf(old))
-}
-
-// vacate frees a backup's name. A folder may be the only copy of what a link replaced, so it moves
-// on to the first free name of Name2, Name3 and so on.
-func (t Target) vacate(isFolder bool) error {
-	if !isFolder {
-		return t.Dir.Remove(t.Name)
-	}
-	for n := 2; ; n++ {
-		name := t.Name + strconv.Itoa(n)
-		if _, err := t.Dir.Lstat(name); err != nil {
-			return t.Dir.Rename(t.Name, name)
-		}
-	}
 }
 
 // AttributesOf returns an existing file's owner and mode.

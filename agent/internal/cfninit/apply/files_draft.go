@@ -25,6 +25,8 @@ type drafted struct {
 	wanted atomicfile.Attributes
 	// draft is nil if the content is in place already.
 	draft *atomicfile.Draft
+	// sameContent says that a draft only takes the file out of another account's hands.
+	sameContent bool
 }
 
 func (w *fileWriter) draft(file plan.File, content io.ReadSeeker, owner atomicfile.Attributes) (d drafted, err error) {
@@ -39,14 +41,25 @@ func (w *fileWriter) draft(file plan.File, content io.ReadSeeker, owner atomicfi
 	} else if err == nil && old.IsDir() {
 		return d, fmt.Errorf("%s is a folder; remove it, or name a file inside it", file.Path)
 	}
+	planted := old != nil && mayBePlanted(file.Path, old)
 	if target.Backup = old != nil; old != nil {
-		inherit(&d.wanted, file.Path)
+		inherit(&d.wanted, file.Path, planted)
 	}
 	if file.Mode != nil {
 		d.wanted.Mode = *file.Mode
 	}
 	if old != nil && old.Mode().IsRegular() {
-		if equal, err := hasContent(file.Path, content); equal || err != nil {
+		if d.sameContent, err = hasContent(file.Path, content); err != nil {
+			return d, err
+		}
+	}
+	if d.sameContent {
+		// Whoever planted the file may hold it open, or under another name, so chown would not do.
+		if !planted || isSolelyOf(d.wanted.UID, old) {
+			return d, nil
+		}
+		target.Backup = false
+		if _, err := content.Seek(0, io.SeekStart); err != nil {
 			return d, err
 		}
 	}
@@ -91,7 +104,7 @@ func (w *fileWriter) commit(d drafted) (changed bool, err error) {
 	if err := d.draft.Commit(); err != nil {
 		return false, err
 	}
-	return true, nil
+	return !d.sameContent, nil
 }
 
 func (w *fileWriter) discardDrafts() {
@@ -99,25 +112,6 @@ func (w *fileWriter) discardDrafts() {
 		if d.draft != nil {
 			d.draft.Discard()
 		}
-	}
-}
-
-// inherit takes the mode, and any owner that was not given, from the file that readers find at path now.
-func inherit(wanted *atomicfile.Attributes, path string) {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
-		return
-	}
-	old := atomicfile.AttributesOf(info)
-	wanted.Mode = old.Mode
-	if os.Geteuid() != 0 {
-		return // no one else can give a file away
-	}
-	if wanted.UID == atomicfile.Creator {
-		wanted.UID = old.UID
-	}
-	if wanted.GID == atomicfile.Creator {
-		wanted.GID = old.GID
 	}
 }
 
