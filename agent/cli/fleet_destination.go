@@ -85,7 +85,7 @@ func (a *app) change(ctx context.Context, f destinationFlags, do func(context.Co
 
 func publisherFlags(command *cobra.Command, message *string, replace *bool) {
 	command.Flags().StringVarP(message, "message", "m", "", "the `TEXT` to show in fleet history")
-	command.Flags().BoolVar(replace, "replace", false, "allow dropping resources that the shared copy holds")
+	command.Flags().BoolVar(replace, "replace", false, "allow dropping a resource or Init key of the shared copy")
 }
 
 // userName looks through sudo, or every entry would say root.

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
 	"github.com/hpc-agent/hpc-agent/agent/internal/watcher/schedule"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
@@ -88,6 +92,7 @@ func (a *app) publish(command *cobra.Command, f publishFlags) error {
 		return fault.Inputf("--file and --to are the same; publishing would rewrite your file")
 	}
 	publisher := fleet.Publisher{To: to, Resources: f.resources, Replace: f.replace, Force: f.force, User: userName(), Message: f.message, Masker: n.Masker}
+	publisher.AppliesInit = len(n.Settings.Updates.ConfigSets) > 0 && f.locate(n) == n.Settings.Metadata
 	if publisher.From, err = f.source(ctx, n); err != nil {
 		return err
 	}
@@ -107,24 +112,51 @@ func (a *app) publish(command *cobra.Command, f publishFlags) error {
 
 func (f publishFlags) source(ctx context.Context, n *node.Node) (metadata.Source, error) {
 	if f.file != "" {
-		warnings, err := n.UseParameters(f.parameterFile, f.parameters)
-		if err != nil {
-			return nil, err
-		}
-		for _, warning := range warnings {
-			n.Logs.Agent.Warn(warning)
-		}
-		access := n.Access()
-		if f.interval == 0 {
-			access.Named = f.file // nobody watches over a file that is read again and again
-		}
-		return metadata.Open(f.file, access), nil
+		return f.document(ctx, n)
 	}
 	target := n.OwnTarget()
 	target.Stack, target.URL = f.stack, cmp.Or(f.url, target.URL)
 	target.Credentials.Role = cmp.Or(f.role, target.Credentials.Role)
 	client, err := n.Client(ctx, target, n.Logs.Agent)
 	return &metadata.Stack{Client: client, Name: f.stack}, err
+}
+
+func (f publishFlags) document(ctx context.Context, n *node.Node) (metadata.Source, error) {
+	if f.parameterFile != "" && !f.vouchesFor(f.parameterFile) {
+		object, err := sharedstore.OpenObject(f.parameterFile, n.Access().Access)
+		if err == nil {
+			_, err = object.Get(ctx, "")
+		}
+		if err != nil {
+			return nil, fault.Input(err)
+		}
+	}
+	warnings, err := n.UseParameters(f.parameterFile, f.parameters)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range warnings {
+		n.Logs.Agent.Warn(warning)
+	}
+	access := n.Access()
+	access.Named = ""
+	if f.vouchesFor(f.file) {
+		access.Named = f.file
+	}
+	return metadata.Open(f.file, access), nil
+}
+
+// vouchesFor reports whether a file is spared the check of who can write it. In a hook and with --interval
+// nobody watches, so only a pipe that the caller has handed over is.
+func (f publishFlags) vouchesFor(file string) bool {
+	if _, inHook := hook.Enclosing(); !inHook && f.interval == 0 {
+		return true
+	}
+	if file != "/dev/stdin" && filepath.Dir(file) != "/dev/fd" {
+		return false
+	}
+	info, err := os.Stat(file)
+	return err == nil && info.Mode().Type() == fs.ModeNamedPipe
 }
 
 func publishWithin(ctx context.Context, publisher fleet.Publisher, timeout time.Duration) (fleet.Publication, error) {

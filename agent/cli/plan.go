@@ -140,6 +140,9 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 		result.report.Errorf(fault.Place{}, "%v", err) // like any other fault in the document
 	default:
 		trial = plan.Try(snapshot, n.Settings.Init.ConfigSets, func(name string, isGroup bool) bool { return inspector.HasAccount(ctx, name, isGroup) })
+		if err := cfninit.RequireInit(n, snapshot); err != nil && !f.check && len(trial.Unresolved) == 0 {
+			result.report.Warnf(fault.Place{}, "%v (once refuses this)", err)
+		}
 	}
 	n.Masker.Add(trial.Secrets...)
 	result.describe(ctx, trial, preview.Previewer{Inspector: inspector, Masker: n.Masker, ShowPrivate: f.showPrivate, Check: f.check})

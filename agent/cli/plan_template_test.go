@@ -187,14 +187,6 @@ func TestPublishedSecretsKeepTheirFormat(t *testing.T) {
 	assert.Equal(t, "run login ****", runPlan(n, 0, fixture).Steps[0].Summary)
 }
 
-func TestSectionsWithoutInitAreWarnedOfEverywhere(t *testing.T) {
-	t.Parallel()
-	n := templateNode(t, "files: {$NODE/made: {content: x}}")
-	for _, result := range []clitest.Result{n.Expect(2, "plan", "t.yaml", "--strict"), applyTemplate(n, 0), publishTemplate(n, 0)} {
-		assert.Contains(t, result.Stderr, "never applied")
-	}
-}
-
 func TestPlanFoldsLongLinesWithoutLoss(t *testing.T) {
 	t.Parallel()
 	script := "echo " + strings.Repeat("word ", 30) + strings.Repeat("x", 200)

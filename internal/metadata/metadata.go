@@ -55,8 +55,8 @@ type Snapshot struct {
 // InProgress reports whether CloudFormation is still working on the resource.
 func (s Snapshot) InProgress() bool { return strings.HasSuffix(s.Status, "_IN_PROGRESS") }
 
-// HasInit reports whether there is anything for cfn-init in the Metadata.
-func (s Snapshot) HasInit() bool { return s.Metadata.Get(initKey) != nil }
+// HasInit reports whether the Metadata has an Init key with a value, even an empty one.
+func (s Snapshot) HasInit() bool { return !s.Metadata.Get(initKey).Is(jsondoc.Null) }
 
 // StackName is the name in a stack's ARN, or the text itself if it is a name.
 func StackName(nameOrARN string) string {

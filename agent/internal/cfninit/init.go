@@ -52,7 +52,7 @@ func Run(ctx context.Context, n *node.Node, fetched node.Fetched, job *record.Jo
 }
 
 func run(ctx context.Context, n *node.Node, fetched node.Fetched, job *record.Job, recorder *record.Recorder) error {
-	if err := plan.Refuse(fetched.Snapshot, job.ConfigSets); err != nil {
+	if err := Refuse(n, fetched.Snapshot, job.ConfigSets); err != nil {
 		return err
 	}
 	newPlan := plan.NewPlan

@@ -78,7 +78,7 @@ func (p Publisher) begin(ctx context.Context, candidate *metadata.Document, driv
 }
 
 func (p Publisher) firstWave(ctx context.Context, before shared, candidate *metadata.Document, staging Staging, result *Publication) (r metadata.Rollout, _ error) {
-	if err := p.mayReplace(before, candidate, result); err != nil {
+	if err := p.mayReplace(ctx, before, candidate, result); err != nil {
 		return r, err
 	}
 	fleet, err := staging.Survey.against(ctx, before.document)

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 // Destination is the document that nodes read, and the history beside it. It is not safe for concurrent use.
@@ -62,6 +64,20 @@ func (d *Destination) need(ctx context.Context) (shared, error) {
 		err = fmt.Errorf("cannot read what is published: %w", now.unusable)
 	}
 	return now, err
+}
+
+// checkPrivacy refuses to put a secret into a copy that every user can read. It does not narrow the mode
+// itself, since under root_squash that would cut the nodes off.
+func (d *Destination) checkPrivacy(ctx context.Context, document *metadata.Document) error {
+	if !plan.HasSecrets(document) {
+		return nil
+	}
+	public, err := d.object.Public(ctx)
+	if err != nil || !public {
+		return err
+	}
+	return fault.Inputf("nothing was published: the document holds a secret, and every user can read\n%s;\n"+
+		"run chmod o-r on it; under root_squash, first give it the nodes' group", d.location)
 }
 
 // swap fails with sharedstore.ErrConflict if the copy is no longer the one that the caller went by.

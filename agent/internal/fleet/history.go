@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
@@ -207,6 +208,9 @@ func (d *Destination) keep(ctx context.Context, number int, document *metadata.D
 	object, err := d.slot(number)
 	if err != nil {
 		return err
+	}
+	if plan.HasSecrets(document) {
+		return object.PutPrivate(ctx, text) // the file is reused, and may have been opened to others
 	}
 	return object.Put(ctx, text)
 }

@@ -139,8 +139,8 @@ Resources:
           files:
             /etc/hpc-public: {content: "same\nslots = @N@\n"}
             /etc/hpc-private: {content: HIDDEN-@N@, mode: "000600", owner: user@N@}
-            /etc/hpc-keyed: {content: !Sub "key ${Key} @N@\n"}
-            /etc/hpc-encoded: {content: @ENCODED@, encoding: base64}
+            /etc/hpc-keyed: {content: !Sub "key ${Key} @N@\n", mode: "000644"}
+            /etc/hpc-encoded: {content: @ENCODED@, encoding: base64, mode: "000644"}
             /etc/hpc-only-@N@: {source: "https://example.com/f?X-Amz-Signature=HIDDEN@N@"}
           commands:
             a: {command: !Sub "login ${Key} @N@", env: {TOKEN: HIDDEN-@N@}}

@@ -23,8 +23,10 @@ type Publisher struct {
 	From      metadata.Source
 	Resources []string
 	To        *Destination
-	// Replace allows leaving out resources that were published from a stack before.
+	// Replace allows leaving out resources that were published from a stack before, or a file's Init key.
 	Replace bool
+	// AppliesInit says that the nodes are known to apply the document's Init key.
+	AppliesInit bool
 	// Force allows ending a rollout.
 	Force bool
 	// User and Message go into the history.
@@ -143,7 +145,7 @@ func (p Publisher) store(ctx context.Context, document *metadata.Document, resul
 	if err != nil || bytes.Equal(before.content.Text, encoded) {
 		return err
 	}
-	if err := p.mayReplace(before, document, result); err != nil {
+	if err := p.mayReplace(ctx, before, document, result); err != nil {
 		return err
 	}
 	if _, err := p.To.swap(ctx, before, encoded); err != nil {
@@ -180,17 +182,45 @@ func (p Publisher) entry(outcome string, documents ...*metadata.Document) Entry 
 	return Entry{Outcome: outcome, User: p.User, Message: fault.Shorten(masker.Mask(p.Message), longestMessage)}
 }
 
-func (p Publisher) mayReplace(before shared, after *metadata.Document, result *Publication) error {
+func (p Publisher) mayReplace(ctx context.Context, before shared, after *metadata.Document, result *Publication) error {
 	if r := before.rollout(); r != nil && !p.Force {
 		return fmt.Errorf("nothing was published: a rollout of %s is\n"+
 			"at wave %d of %d; let it finish, end it with `hpc-agent fleet abort`,\nor give --force", r.Candidate.Version(), r.Wave, r.Waves())
 	} else if r != nil {
 		result.warnf("this ends the rollout of %s", r.Candidate.Version())
 	}
-	if before.document == nil {
-		return nil
+	if err := p.checkInit(before.document, after); err != nil {
+		return err
+	}
+	if err := p.To.checkPrivacy(ctx, after); err != nil || before.document == nil {
+		return err
 	}
 	return p.checkDropped(before.document, after, result)
+}
+
+// checkInit refuses a file without an Init key where nodes apply one, as they would do nothing and report
+// themselves current. The document before, which may be nil, shows whether they do.
+func (p Publisher) checkInit(before, after *metadata.Document) error {
+	isRollback := p.From == nil
+	if isRollback || after.FromStack() {
+		return nil
+	}
+	snapshots := after.Snapshots()
+	hasInit := slices.ContainsFunc(slices.Collect(maps.Values(snapshots)), metadata.Snapshot.HasInit)
+	if p.AppliesInit && !hasInit {
+		return fault.Inputf("nothing was published: the file has no %s,\nand updates.configsets asks for one; check that it is the right file", plan.InitKey)
+	}
+	if before == nil || p.Replace {
+		return nil
+	}
+	for name, old := range before.Snapshots() {
+		next, kept := snapshots[name]
+		if old.HasInit() && (!hasInit || kept && !next.HasInit()) {
+			return fault.Inputf("nothing was published: the file lacks an %s that the\n"+
+				"published copy has; check that it is the right file, or give --replace if it\nis for hooks alone", plan.InitKey)
+		}
+	}
+	return nil
 }
 
 // checkDropped keeps two publishers with one destination from cutting off each other's nodes.

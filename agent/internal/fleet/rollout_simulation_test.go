@@ -61,6 +61,7 @@ func (b *modelBucket) publisherRequest(ctx context.Context, kind *service) error
 }
 
 type modelObject struct {
+	sharedstore.Object
 	*modelBucket
 	key string
 }
@@ -197,7 +198,7 @@ func simulateRollout(t *testing.T, nodes int, bad bool, soak time.Duration) (s s
 		// It begins just after a tick, the worst moment.
 		began := time.Now().Add(interval + 5*time.Second)
 		b.reads.rate, b.writes.rate, b.reads.counted, b.writes.counted = s3ReadRate, s3WriteRate, began, began
-		to, _ := fleet.NewDestination(simulatedLocation, func(key string) (sharedstore.Object, error) { return modelObject{b, key}, nil })
+		to, _ := fleet.NewDestination(simulatedLocation, func(key string) (sharedstore.Object, error) { return modelObject{modelBucket: b, key: key}, nil })
 		publisher := func(release string) fleet.Publisher {
 			document, err := metadata.ParseDocument("", []byte(releaseText(release)))
 			require.NoError(t, err)

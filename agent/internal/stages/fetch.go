@@ -24,6 +24,9 @@ func (b *boot) fetch(ctx context.Context) (fetched node.Fetched, err error) {
 	})
 	switch {
 	case errors.Is(err, node.ErrNoMetadata) && n.Settings.Metadata != "":
+		if refusal := cfninit.Refuse(n, fetched.Snapshot, nil); refusal != nil {
+			return fetched, refusal
+		}
 		return fetched, fmt.Errorf("%w: %w", cfninit.ErrNoInit, err)
 	case errors.Is(err, fault.ErrInput) && b.onlyFollows(ctx):
 		return fetched, fmt.Errorf("init.resource names no resource of the published stack: %w", cfninit.ErrNoInit)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
@@ -22,7 +22,7 @@ func (f Flags) useParameters(n *node.Node) error {
 	return err
 }
 
-// lacksValues foresees that init will refuse a template for its parameters, so that nothing is installed first.
+// lacksValues foresees that init will refuse the document, so that nothing is installed first.
 func (b *boot) lacksValues(ctx context.Context) bool {
 	n := b.node
 	if b.Resident || n.Settings.Metadata == "" {
@@ -32,5 +32,6 @@ func (b *boot) lacksValues(ctx context.Context) bool {
 		return false // a pipe can be read only once
 	}
 	fetched, err := n.Fetch(ctx, n.OwnTarget(), n.Settings.Init.Resource)
-	return errors.Is(err, metadata.ErrArguments) || err == nil && plan.Refuse(fetched.Snapshot, n.Settings.Init.ConfigSets) != nil
+	readable := err == nil || errors.Is(err, node.ErrNoMetadata)
+	return errors.Is(err, metadata.ErrArguments) || readable && cfninit.Refuse(n, fetched.Snapshot, n.Settings.Init.ConfigSets) != nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
@@ -72,7 +74,28 @@ func (f *file) readTrusted(tag string) (Content, error) {
 }
 
 func (f *file) Put(ctx context.Context, text []byte) error {
-	return f.write(ctx, func(ctx context.Context, folder place) error { return f.replaceIn(ctx, folder, text) })
+	return f.write(ctx, func(ctx context.Context, folder place) error { return f.replaceIn(ctx, folder, text, successorOf) })
+}
+
+func (f *file) PutPrivate(ctx context.Context, text []byte) error {
+	private := func(place) atomicfile.Attributes { return ownFile(privateMode) }
+	return f.write(ctx, func(ctx context.Context, folder place) error { return f.replaceIn(ctx, folder, text, private) })
+}
+
+func (f *file) Public(ctx context.Context) (bool, error) {
+	public, err := inFolder(ctx, f.guard.within(fileTime), filepath.Dir(f.path), walk{}, func(folder place) (bool, error) {
+		// Opening it to read makes NFS ask its server for the mode. Only a file that is not public can refuse that.
+		old, err := folder.open(filepath.Base(f.path), unix.O_RDONLY|unix.O_NONBLOCK)
+		if err != nil {
+			return false, err
+		}
+		old.close()
+		return old.is(unix.S_IFREG) && successorOf(old).Mode&unix.S_IROTH != 0, nil
+	})
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ELOOP) {
+		return false, nil
+	}
+	return public, err
 }
 
 func (f *file) Swap(ctx context.Context, old Content, text []byte) (bool, error) {
@@ -91,7 +114,7 @@ func (f *file) Swap(ctx context.Context, old Content, text []byte) (bool, error)
 		} else if !bytes.Equal(now.Text, old.Text) {
 			return fmt.Errorf("%s was %w", f.path, ErrConflict)
 		}
-		return f.replaceIn(ctx, folder, text)
+		return f.replaceIn(ctx, folder, text, successorOf)
 	})
 	return exclusive.Load(), err
 }
@@ -101,7 +124,7 @@ func (f *file) write(ctx context.Context, call func(context.Context, place) erro
 	return writing(ctx, f.guard.within(recallTime), filepath.Dir(f.path), walk{create: create}, call)
 }
 
-func (f *file) replaceIn(ctx context.Context, folder place, text []byte) error {
+func (f *file) replaceIn(ctx context.Context, folder place, text []byte, successor func(old place) atomicfile.Attributes) error {
 	name := filepath.Base(f.path)
 	old, err := folder.open(name, unix.O_PATH)
 	if errors.Is(err, unix.ESTALE) {
@@ -117,7 +140,7 @@ func (f *file) replaceIn(ctx context.Context, folder place, text []byte) error {
 		return err
 	}
 	defer release()
-	return folder.replace(ctx, name, text, successorOf(old))
+	return folder.replace(ctx, name, text, successor(old))
 }
 
 // SameFile reports whether two paths lead to one name in one folder, as through a link or a second mount.

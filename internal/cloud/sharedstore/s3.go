@@ -29,6 +29,10 @@ func (o *object) Get(ctx context.Context, tag string) (Content, error) {
 
 func (o *object) Put(ctx context.Context, text []byte) error { return o.put(ctx, o.key, text, nil) }
 
+func (o *object) PutPrivate(ctx context.Context, text []byte) error { return o.Put(ctx, text) }
+
+func (*object) Public(context.Context) (bool, error) { return false, nil }
+
 func (o *object) Swap(ctx context.Context, old Content, text []byte) (bool, error) {
 	err := o.put(ctx, o.key, text, &old.Tag)
 	answer, ok := errors.AsType[refused](err)

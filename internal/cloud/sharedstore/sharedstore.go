@@ -54,6 +54,11 @@ type Object interface {
 	// Put replaces the content in one step. A new file is for its owner's eyes only, and a later one
 	// keeps the mode and group. It outwaits the lease of a dead NFS client.
 	Put(ctx context.Context, text []byte) error
+	// PutPrivate is Put, but always leaves a file for its owner's eyes only.
+	PutPrivate(ctx context.Context, text []byte) error
+	// Public reports whether Put would leave a file that every user can read. On S3 the bucket's policy
+	// decides, which is not looked at.
+	Public(ctx context.Context) (bool, error)
 	// Swap is Put, but fails with ErrConflict unless the content is still what Get gave: the zero Content
 	// if that failed. Exclusive is false if the storage has no locks or conditional writes, so that another
 	// writer could have come between the last look and the write.

@@ -15,6 +15,8 @@ type Argument struct {
 	Name  string
 	Value *jsondoc.Value
 	At    fault.Place
+	// Previous is the AWS CLI's UsePreviousValue.
+	Previous bool
 }
 
 // ReadFile parses a template or a parameter file, and warns of what an editor may have done to it.
@@ -60,6 +62,10 @@ type argumentReader struct {
 
 // addDocument takes a plain map, and the forms of the AWS CLI and CodePipeline.
 func (r *argumentReader) addDocument(document *jsondoc.Value, at fault.Place) {
+	if document.Is(jsondoc.Null) {
+		r.report.Errorf(at, "is empty or null, as after a failed export; write {} to give no values")
+		return
+	}
 	if inner := document.Get("Parameters"); inner.Is(jsondoc.Map) || inner.Is(jsondoc.List) {
 		document = inner
 	}
@@ -76,7 +82,8 @@ func (r *argumentReader) addDocument(document *jsondoc.Value, at fault.Place) {
 		case item.Is(jsondoc.String):
 			r.addPair(item.Text, at)
 		case name != "" && (value != nil || item.Get("UsePreviousValue") != nil):
-			r.add(name, value, at.Key(name, 0))
+			previous, _ := Boolean(Text(item.Get("UsePreviousValue")))
+			r.arguments = append(r.arguments, Argument{name, value, at.Key(name, 0), previous})
 		default:
 			r.report.Errorf(at, "each item needs a ParameterKey and a ParameterValue")
 		}
@@ -92,5 +99,5 @@ func (r *argumentReader) addPair(pair string, at fault.Place) {
 }
 
 func (r *argumentReader) add(name string, value *jsondoc.Value, at fault.Place) {
-	r.arguments = append(r.arguments, Argument{name, value, at})
+	r.arguments = append(r.arguments, Argument{Name: name, Value: value, At: at})
 }

@@ -26,7 +26,14 @@ func (t *Template) Supply(arguments []Argument, report *fault.Report) {
 	t.forNode = true
 	var declared []Argument
 	var others []string
-	for _, argument := range arguments {
+	for i, argument := range arguments {
+		if lack := t.lackOfValue(argument); lack != "" {
+			outranked := slices.ContainsFunc(arguments[i+1:], func(later Argument) bool { return later.Name == argument.Name })
+			if !outranked {
+				report.Errorf(argument.At, "%s", lack)
+			}
+			continue
+		}
 		if t.Root.Get("Parameters", argument.Name) != nil {
 			declared = append(declared, argument)
 			continue
@@ -45,6 +52,19 @@ func (t *Template) Supply(arguments []Argument, report *fault.Report) {
 			t.Forget(name)
 		}
 	}
+}
+
+// lackOfValue says why an argument only stands for a value, which a stack would know and a node cannot. It is "" for a real one.
+func (t *Template) lackOfValue(argument Argument) string {
+	switch {
+	case argument.Previous:
+		return "says UsePreviousValue, but only a stack has previous values; give the value"
+	case argument.Value.Is(jsondoc.Null):
+		return `has no value; give one, write "" for an empty one, or leave it out to get the default`
+	case t.Secret[argument.Name] && Hidden(Text(argument.Value)):
+		return "is the asterisks that CloudFormation shows for a NoEcho value; give the real value"
+	}
+	return ""
 }
 
 func (t *Template) supplyOther(argument Argument, names []string, report *fault.Report) {

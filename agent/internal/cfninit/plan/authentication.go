@@ -22,18 +22,11 @@ func (c Credential) String() string { return c.Name }
 
 // readAuthentication finds fault with the entries only if a download may need them.
 func (d *document) readAuthentication() {
-	section := d.metadata.get(AuthenticationKey)
-	for _, field := range section.value.Members() {
-		for _, key := range []string{"secretKey", "password"} {
-			if text, ok := field.Value.Get(key).Scalar(); ok {
-				d.plan.Secrets = append(d.plan.Secrets, text)
-			}
-		}
-	}
 	if !d.downloads {
 		return
 	}
-	warnOfDynamicReferences(section)
+	section := d.metadata.get(AuthenticationKey)
+	checkDynamicReferences(section)
 	for _, entry := range section.entries() {
 		functions := len(d.plan.Unresolved)
 		credential, usable := readCredential(entry)

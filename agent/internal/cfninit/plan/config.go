@@ -72,10 +72,11 @@ type Source struct {
 
 func readConfig(i item) *Config {
 	c := &Config{Name: i.key}
-	if !i.hasKeys(sectionKeys()...) {
+	if !i.isMap() {
 		return c
 	}
-	warnOfDynamicReferences(i)
+	checkSectionKeys(i)
+	checkDynamicReferences(i)
 	c.Packages = readPackages(i.get("packages"))
 	c.Groups = readEach(i.get("groups").sorted(), readGroup)
 	c.Users = readEach(i.get("users").sorted(), readUser)
@@ -94,8 +95,13 @@ func readEach[T any](entries []item, read func(item) T) []T {
 	return all
 }
 
+// packageManagers are in the order in which they run.
+func packageManagers() []string {
+	return []string{"rpm", "apt", "yum", "dnf", "zypper", "python", "rubygems"}
+}
+
 func readPackages(section item) []PackageList {
-	order := []string{"rpm", "apt", "yum", "dnf", "zypper", "python", "rubygems"}
+	order := packageManagers()
 	var lists []PackageList
 	for _, manager := range section.entries() {
 		if !slices.Contains(order, manager.key) {

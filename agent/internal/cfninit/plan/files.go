@@ -5,7 +5,6 @@ import (
 	"errors"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/mustache"
@@ -47,7 +46,6 @@ func readFile(i item) File {
 	functions := len(i.d.plan.Unresolved)
 	file.Owner, file.Group = i.get("owner").optional(), i.get("group").optional()
 	faults := len(i.d.report.Errors)
-	const typeBits, linkType = 0o170000, 0o120000
 	mode, hasMode := readMode(i.get("mode"))
 	if mode&typeBits == linkType {
 		if file.Link = i.get("content").text(); file.Link == "" && !i.partial() {
@@ -57,6 +55,8 @@ func readFile(i item) File {
 		file.readBody(i)
 		if hasMode {
 			file.Mode = new(mode & 0o7777)
+		} else if !i.get("mode").present() && !i.partial() && file.holdsSecret(i) {
+			i.refusef(`holds a secret and has no mode, so every user could read it; add one, such as mode: "000600"`)
 		}
 	}
 	file.Unknown = len(i.d.report.Errors) > faults || i.partial() && file.Content+file.Link+file.URL == ""
@@ -160,36 +160,4 @@ func decodeBase64(text string) (string, error) {
 	}
 	decoded, err := base64.RawStdEncoding.AppendDecode(nil, digits)
 	return string(decoded), err
-}
-
-func readMode(i item) (mode uint32, ok bool) {
-	if !i.present() || i.unresolved() {
-		return 0, false
-	}
-	text, _ := i.value.Scalar()
-	text = strings.TrimSpace(text)
-	digits := strings.ReplaceAll(strings.TrimPrefix(strings.ToLower(strings.TrimPrefix(text, "+")), "0o"), "_", "")
-	parsed, err := strconv.ParseUint(digits, 8, 32)
-	meant, mangled := decimalOfUsualMode(text)
-	switch {
-	case err != nil && mangled:
-		i.errorf(`%q is not octal: it is what YAML makes of an unquoted 0%o; quote the value, as in "%06o"`, text, meant, meant)
-	case err != nil:
-		i.errorf(`%s is not an octal mode; write one such as "000644", and quote it`, i.value.OneLine())
-	case mangled:
-		i.warnf(`%q is read as octal, but looks like what YAML makes of an unquoted 0%o; if so quote the value, as in "%06o"`, text, meant, meant)
-	case strings.HasPrefix(i.value.Bare, "0") && parsed > 7:
-		i.warnf(`read as typed here, but CloudFormation would deliver the unquoted %s as decimal "%d"; quote it`, text, parsed)
-	}
-	return uint32(parsed), err == nil
-}
-
-// decimalOfUsualMode recognises 420, which is how CloudFormation delivers an unquoted 0644.
-func decimalOfUsualMode(text string) (mode uint64, ok bool) {
-	usual := []uint64{
-		0o400, 0o440, 0o444, 0o500, 0o540, 0o544, 0o550, 0o554, 0o555, 0o600, 0o640, 0o644, 0o660, 0o664, 0o666,
-		0o700, 0o711, 0o740, 0o744, 0o750, 0o754, 0o755, 0o770, 0o774, 0o775, 0o777,
-	}
-	mode, err := strconv.ParseUint(text, 10, 32)
-	return mode, err == nil && text[0] != '0' && slices.Contains(usual, mode)
 }

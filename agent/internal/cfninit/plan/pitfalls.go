@@ -8,48 +8,10 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/hpc-agent/hpc-agent/internal/text/fault"
-	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
 )
 
 // This file warns of what cfn-init accepts, but which cannot do what its author meant.
-
-// warnOfStraySections finds sections that stand beside the Init key, or without it as in .ebextensions.
-func warnOfStraySections(parent item) {
-	isSection := func(field jsondoc.Field) bool {
-		return slices.Contains(sectionKeys(), field.Key) && len(field.Value.Members()) > 0
-	}
-	for _, field := range parent.value.Members() {
-		switch {
-		case isSection(field):
-			parent.member(field).warnf("never applied: it belongs under %s and then %s", InitKey, defaultConfig)
-		case field.Key == setsKey, field.Key == defaultConfig && slices.ContainsFunc(field.Value.Members(), isSection):
-			parent.member(field).warnf("never applied: it belongs under %s", InitKey)
-		}
-	}
-}
-
-const dynamicReference = "resolve:"
-
-func warnOfDynamicReferences(i item) {
-	if !holdsText(i.value, "{{"+dynamicReference) {
-		return // spares a boot the cost of naming every place
-	}
-	template.Walk(i.value, i.at, func(v *jsondoc.Value, at fault.Place) {
-		for _, service := range []string{"ssm", "ssm-secure", "secretsmanager"} {
-			if start := "{{" + dynamicReference + service + ":"; strings.Contains(v.Text, start) {
-				i.d.report.Warnf(at, "CloudFormation does not resolve a dynamic reference (%s...}}) in Metadata; fetch the value in a command", start)
-			}
-		}
-	})
-}
-
-func holdsText(v *jsondoc.Value, text string) bool {
-	return v != nil && (strings.Contains(v.Text, text) ||
-		slices.ContainsFunc(v.Items, func(item *jsondoc.Value) bool { return holdsText(item, text) }) ||
-		slices.ContainsFunc(v.Fields, func(field jsondoc.Field) bool { return holdsText(field.Value, text) }))
-}
 
 func warnOfUndefinedNames(content item, names []string) {
 	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, dynamicReference) })

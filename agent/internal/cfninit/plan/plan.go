@@ -5,8 +5,6 @@
 package plan
 
 import (
-	"strings"
-
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
@@ -31,6 +29,8 @@ type Plan struct {
 	Secrets []string
 	// Unresolved lists the CloudFormation functions that stand where the plan needs a value.
 	Unresolved []fault.Finding
+	// Refused lists what cfn-init only warns of, but `once` and `fleet publish` do not accept.
+	Refused []fault.Finding
 }
 
 // Set is a requested config set, with its references expanded.
@@ -143,14 +143,15 @@ func openDocument(value *jsondoc.Value, at fault.Place, t *template.Template) *d
 	}
 	value.WarnOfRepeats(at.File, &d.report)
 	d.plan.NoInit, d.plan.Secrets = d.init.blank(), spellings(metadata.Secrets(value))
-	warnOfStraySections(d.metadata)
+	d.plan.Secrets = append(d.plan.Secrets, passwords(value)...)
+	checkStraySections(d.metadata)
 	if at.Path != "" { // a template
-		warnOfStraySections(item{d: d, value: t.Root, at: fault.Place{File: at.File}})
+		checkStraySections(item{d: d, value: t.Root, at: fault.Place{File: at.File}})
 	}
 	if !d.init.present() {
 		for _, field := range value.Members() {
-			if strings.EqualFold(strings.TrimSpace(field.Key), InitKey) {
-				d.metadata.member(field).warnf("ignored; did you mean %q?", InitKey)
+			if isSlipFor(field.Key, InitKey) {
+				d.metadata.member(field).refusef("ignored; did you mean %q?", InitKey)
 			}
 			d.metadata.recordMacro(field)
 		}

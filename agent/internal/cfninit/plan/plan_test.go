@@ -155,9 +155,9 @@ func TestModes(t *testing.T) {
 		finding string
 	}{
 		{`"000400"`, 0o400, ""}, {`"644"`, 0o644, ""}, {`644`, 0o644, ""}, {`" 104755 "`, 0o4755, ""}, {`"0o750"`, 0o750, ""},
-		{`"256"`, 0o256, `unquoted 0400; if so quote the value, as in "000400"`},
+		{`"256"`, 0o400, `unquoted 0400, and is read as that; quote the value, as in "000400"`},
 		{`000644`, 0o644, `deliver the unquoted 000644 as decimal "420"`},
-		{`"292"`, 0, `unquoted 0444; quote the value`},
+		{`"292"`, 0o444, `unquoted 0444`}, {`"511"`, 0o511, "which both allow"}, {`"800"`, 0, "not an octal mode"},
 		{`"rw-r--r--"`, 0, "not an octal mode"}, {`""`, 0, "not an octal mode"},
 	} {
 		config, report := configOf(t, `files: {/a: {content: x, mode: `+c.written+`}}`)

@@ -6,8 +6,6 @@ import "github.com/hpc-agent/hpc-agent/internal/metadata"
 // showing only, and reports no faults.
 func Runnable(snapshot metadata.Snapshot) (configs map[string]*Config, secrets []string) {
 	d := openDocument(snapshot.Metadata, snapshot.Place, noTemplate())
-	if d.readAll(); len(d.configs) == 0 {
-		d.readAuthentication()
-	}
+	d.readAll()
 	return d.configs, d.plan.Secrets
 }

@@ -77,10 +77,15 @@ func (d *document) addSet(set *configSet) {
 
 func (d *document) implyDefaultSet() {
 	for _, field := range d.init.value.Fields {
-		if field.Key != defaultConfig && !d.init.partial() {
-			d.init.member(field).warnf("never runs: without %s only %q does%s",
-				setsKey, defaultConfig, fault.Suggest(field.Key, []string{setsKey, defaultConfig}))
+		if field.Key == defaultConfig || d.init.partial() {
+			continue
 		}
+		unused := d.init.member(field)
+		report := unused.warnf
+		if !d.definitions[defaultConfig].present() || isSlipFor(field.Key, setsKey) || hasSteps(field) {
+			report = unused.refusef
+		}
+		report("never runs: without %s only %q does%s", setsKey, defaultConfig, fault.Suggest(field.Key, []string{setsKey, defaultConfig}))
 	}
 	d.addSet(&configSet{item: item{d: d, key: defaultSet, at: d.init.at}, members: []*setMember{{item: item{d: d}, name: defaultConfig}}})
 	if _, defined := d.definitions[defaultConfig]; !defined {

@@ -26,8 +26,8 @@ type Trial struct {
 	Partial bool
 	Secrets []string
 
-	firstUses map[string]fault.Place
-	stuck     []fault.Finding
+	firstUses      map[string]fault.Place
+	stuck, refused []fault.Finding
 }
 
 // Case is the plan under some assumptions.
@@ -45,23 +45,27 @@ func Try(snapshot metadata.Snapshot, configSets []string, accounts Accounts) Tri
 	})
 }
 
-// Check is NewPlan for every config that some set can run.
+// Check is NewPlan and Refuse for every config that some set can run.
 func Check(snapshot metadata.Snapshot) fault.Report {
 	trial := try(snapshot, (*document).readAll)
 	if !snapshot.HasInit() {
-		return fault.Report{Warnings: trial.Report.Warnings} // it is there for hooks alone
+		return fault.Report{Errors: trial.refused, Warnings: trial.Report.Warnings} // it is there for hooks alone
 	}
-	trial.Report.Errors = append(trial.Report.Errors, trial.refusal()...)
+	trial.Report.Errors = slices.Concat(trial.Report.Errors, trial.refused, trial.refusal())
 	return trial.Report
 }
 
-// Refuse names every value that a resolved template still lacks for the config sets, on both sides of each
-// unknown condition. It is nil if there is none, and for Metadata that did not come from Resolve.
+// Refuse is what `once` does not apply although cfn-init might: Plan.Refused, and every value that a resolved
+// template still lacks for the config sets, on both sides of each unknown condition. It is nil if there is none.
 func Refuse(snapshot metadata.Snapshot, configSets []string) error {
-	if snapshot.Template == nil || !template.HasFunctions(snapshot.Metadata) {
-		return nil
+	var report fault.Report
+	if snapshot.Template != nil && template.HasFunctions(snapshot.Metadata) {
+		trial := Try(snapshot, configSets, nil)
+		report.Errors = slices.Concat(trial.refused, trial.refusal())
+	} else {
+		planned, _ := Preview(snapshot.Metadata, snapshot.Place, configSets)
+		report.Errors = planned.Refused
 	}
-	report := fault.Report{Errors: Try(snapshot, configSets, nil).refusal()}
 	return report.Err()
 }
 
@@ -103,7 +107,7 @@ func try(snapshot metadata.Snapshot, read func(*document)) (trial Trial) {
 	if len(cases) > 1 {
 		read(undecided)
 	}
-	var errors, warnings, unresolved [][]fault.Finding
+	var errors, warnings, refused, unresolved [][]fault.Finding
 	trial.firstUses = map[string]fault.Place{}
 	for _, c := range cases {
 		d := openDocument(c.Value, snapshot.Place, t)
@@ -116,12 +120,13 @@ func try(snapshot metadata.Snapshot, read func(*document)) (trial Trial) {
 		}
 		trial.Cases = append(trial.Cases, Case{d.plan, c.Assumed})
 		errors, warnings = append(errors, d.report.Errors), append(warnings, d.report.Warnings)
-		unresolved = append(unresolved, d.plan.Unresolved)
+		refused, unresolved = append(refused, d.plan.Refused), append(unresolved, d.plan.Unresolved)
 		trial.noteNeeds(d)
 		trial.Partial = trial.Partial || d.hidden
 		trial.Secrets = slices.Concat(trial.Secrets, d.plan.Secrets, spellings(t.SecretsIn(t.Sketch(c.Value))))
 	}
 	trial.Report = fault.Report{Errors: trial.merge(errors), Warnings: trial.merge(warnings)}
+	trial.refused = trial.merge(refused)
 	trial.Unresolved = oneForEachPlace(append(undecided.plan.Unresolved, slices.Concat(unresolved...)...))
 	if !complete && len(undecided.plan.Unresolved) > 0 {
 		trial.Unresolved = append(trial.Unresolved, fault.Finding{Place: snapshot.Place,
