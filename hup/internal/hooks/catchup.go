@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/hpc-agent/hpc-agent/internal/backlog"
+	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 )
@@ -25,6 +26,17 @@ func (p *pass) reviewUpdateSets(key string, current *jsondoc.Value) (lacking boo
 		p.store.UpdateSets = p.UpdateSets // an upgraded node counts as having applied them
 	}
 	return !current.Empty() && len(without(p.UpdateSets, p.store.UpdateSets)) > 0
+}
+
+// awaitsInit reports whether a new node's init has failed. Its update sets come after that.
+func (p *pass) awaitsInit(ctx context.Context) bool { return p.last.Applied == "" && p.InitFailed(ctx) }
+
+// catchingUp has the hook leave out the configs that are applied, unless damage has put those in doubt.
+func catchingUp(h hook.Hook, unfinished *attempt) hook.Hook {
+	if unfinished == nil || !unfinished.Lost {
+		h.Action = hook.CatchUpVariable + "=1 " + h.Action
+	}
+	return h
 }
 
 // applyUpdateSets runs the action of updates.configsets, and keeps track of the sets that it has applied.

@@ -211,15 +211,14 @@ func (p *pass) visit(ctx context.Context, h hook.Hook, result *record.HookResult
 	unfinished := p.store.Pending[key]
 	lacking := h.Name == hook.ConfigSets && p.reviewUpdateSets(key, current)
 	due, fires := detect(h, p.store.Values.Get(key), current, unfinished)
-	if lacking && !fires {
-		if p.last.Applied == "" && p.InitFailed(ctx) {
-			p.postponed = true // update sets come after init
-			return nil
-		}
+	if lacking && !fires && p.awaitsInit(ctx) {
+		p.postponed = true
+		return nil
+	} else if lacking && !fires {
 		due, fires = change{hook.PostAdd, current, current}, true
 	}
-	if lacking && (unfinished == nil || !unfinished.Lost) {
-		h.Action = hook.CatchUpVariable + "=1 " + h.Action
+	if lacking {
+		h = catchingUp(h, unfinished)
 	}
 	// ParallelCluster's own script writes the checkpoint first, and keeps it if Chef fails.
 	if p.Driver != nil && (unfinished == nil || unfinished.Input == "") && (fires || p.store.foreign) {
