@@ -83,7 +83,10 @@ func (n *Node) discover(ctx context.Context, target *Target) (err error) {
 		return err
 	}
 	loaded, err := n.network(*target).Config(ctx, n.IMDS)
-	target.URL = awsenv.CloudFormationEndpoint(loaded)
+	if err != nil {
+		return err
+	}
+	target.URL, err = awsenv.CloudFormationEndpoint(loaded)
 	return err
 }
 

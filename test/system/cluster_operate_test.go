@@ -3,30 +3,36 @@
 package system
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
+	cfntypes "github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
+	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
+	logtypes "github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs/types"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	dbtypes "github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
-	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud/stacks"
 )
 
-// An operator runs cluster commands through the gateway. Its api reaches moto directly, as the cluster's nodes do.
+// An operator runs cluster commands through the gateway. Its config reaches moto directly, as the cluster's nodes do.
 type operator struct {
 	*clitest.Node
 	*clusterGateway
-	api awsapi.Client
+	config aws.Config
 }
 
 func (o operator) args(line string) []string {
@@ -42,74 +48,80 @@ func (o operator) do(code int, line string, texts ...string) clitest.Result {
 	return result
 }
 
-func (o operator) call(service awsapi.Service, action, format string, args ...any) string {
-	o.T.Helper()
-	var reply json.RawMessage
-	require.NoError(o.T, o.api.JSON(o.T.Context(), service, action, json.RawMessage(fmt.Sprintf(format, args...)), &reply))
-	return string(reply)
-}
-
 func (o operator) addTable(name string) {
-	o.call(awsapi.DynamoDB(), "CreateTable", `{"TableName": "parallelcluster-%s", "BillingMode": "PAY_PER_REQUEST",
-		"KeySchema": [{"AttributeName": "Id", "KeyType": "HASH"}], "AttributeDefinitions": [{"AttributeName": "Id", "AttributeType": "S"}]}`, name)
+	require.NoError(o.T, createClusterTable(o.T.Context(), o.config, name))
 	o.setFleet(name, "RUNNING")
 }
 
+type attributes = map[string]dbtypes.AttributeValue
+
+func attribute(text string) dbtypes.AttributeValue {
+	return &dbtypes.AttributeValueMemberS{Value: text}
+}
+
 func (o operator) put(name, id, key, value string) {
-	o.call(awsapi.DynamoDB(), "PutItem", `{"TableName": "parallelcluster-%s", "Item": {"Id": {"S": %q}, "Data": {"M": {%q: {"S": %q}, "other": {"S": "kept"}}}}}`, name, id, key, value)
+	data := &dbtypes.AttributeValueMemberM{Value: attributes{key: attribute(value), "other": attribute("kept")}}
+	_, err := dynamodb.NewFromConfig(o.config).PutItem(o.T.Context(), &dynamodb.PutItemInput{
+		TableName: new("parallelcluster-" + name), Item: attributes{"Id": attribute(id), "Data": data},
+	})
+	require.NoError(o.T, err)
 }
 
 func (o operator) setFleet(name, status string) { o.put(name, "COMPUTE_FLEET", "status", status) }
 
-func (o operator) fleet(name string) string {
-	return o.call(awsapi.DynamoDB(), "GetItem", `{"TableName": "parallelcluster-%s", "Key": {"Id": {"S": "COMPUTE_FLEET"}}}`, name)
+// fleet is the Data of the fleet's item.
+func (o operator) fleet(name string) map[string]string {
+	reply, err := dynamodb.NewFromConfig(o.config).GetItem(o.T.Context(), &dynamodb.GetItemInput{
+		TableName: new("parallelcluster-" + name), Key: attributes{"Id": attribute("COMPUTE_FLEET")},
+	})
+	require.NoError(o.T, err)
+	data := map[string]string{}
+	for key, value := range reply.Item["Data"].(*dbtypes.AttributeValueMemberM).Value {
+		data[key] = value.(*dbtypes.AttributeValueMemberS).Value
+	}
+	return data
 }
 
 // serve plays the head node: it waits for a request, and for the command to show it, and then carries it out.
 func (o operator) serve(command *clitest.Process, name, request, goal string) {
 	o.T.Helper()
 	o.Eventually(request, func() bool { return strings.Contains(command.Output(), request) })
-	assert.Regexp(o.T, `"lastStatusUpdatedTime": {"S": "[-\d]{10} [:\d]{8}\.\d{6}\+00:00"}`, o.fleet(name))
-	assert.Contains(o.T, o.fleet(name), request)
-	assert.Contains(o.T, o.fleet(name), "kept")
+	data := o.fleet(name)
+	assert.Regexp(o.T, `^[-\d]{10} [:\d]{8}\.\d{6}\+00:00$`, data["lastStatusUpdatedTime"])
+	assert.Equal(o.T, []string{request, "kept"}, []string{data["status"], data["other"]})
 	o.setFleet(name, goal)
 }
 
-type launched struct {
-	ID        string `xml:"instanceId"`
-	PrivateIP string `xml:"privateIpAddress"`
-}
+type launched struct{ ID, PrivateIP string }
 
-func (o operator) launch(name, role string, count int) []launched {
-	form := url.Values{"ImageId": {"ami-12c6146b"}, "InstanceType": {"t3.large"}, "MinCount": {fmt.Sprint(count)}, "MaxCount": {fmt.Sprint(count)}}
-	form.Set("TagSpecification.1.ResourceType", "instance")
-	for i, tag := range [][2]string{{"cluster-name", name}, {"node-type", role}} {
-		form.Set(fmt.Sprintf("TagSpecification.1.Tag.%d.Key", i+1), "parallelcluster:"+tag[0])
-		form.Set(fmt.Sprintf("TagSpecification.1.Tag.%d.Value", i+1), tag[1])
+func (o operator) launch(name, role string, count int32) (all []launched) {
+	tags := []ec2types.Tag{{Key: new("parallelcluster:cluster-name"), Value: &name}, {Key: new("parallelcluster:node-type"), Value: &role}}
+	reply, err := ec2.NewFromConfig(o.config).RunInstances(o.T.Context(), &ec2.RunInstancesInput{
+		ImageId: new("ami-12c6146b"), InstanceType: "t3.large", MinCount: &count, MaxCount: &count,
+		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeInstance, Tags: tags}},
+	})
+	require.NoError(o.T, err)
+	require.Len(o.T, reply.Instances, int(count))
+	for _, instance := range reply.Instances {
+		all = append(all, launched{*instance.InstanceId, *instance.PrivateIpAddress})
 	}
-	var reply struct {
-		Instances []launched `xml:"instancesSet>item"`
-	}
-	require.NoError(o.T, o.api.Query(o.T.Context(), awsapi.EC2(), "RunInstances", form, &reply))
-	require.Len(o.T, reply.Instances, count)
-	return reply.Instances
+	return all
 }
 
 func (o operator) log(group, stream string, lines ...string) {
-	for _, action := range []string{"CreateLogGroup", "CreateLogStream"} {
-		body := fmt.Sprintf(`{"logGroupName": %q, "logStreamName": %q}`, group, stream)
-		request, err := http.NewRequestWithContext(o.T.Context(), http.MethodPost, *o.api.Config.BaseEndpoint, strings.NewReader(body))
-		require.NoError(o.T, err)
-		request.Header.Set("X-Amz-Target", "Logs_20140328."+action)
-		request.Header.Set("Content-Type", "application/x-amz-json-1.1")
-		request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/logs/aws4_request")
-		response, err := http.DefaultClient.Do(request) // its reply is empty, or says that it exists already
-		require.NoError(o.T, err)
-		require.NoError(o.T, response.Body.Close())
+	client := cloudwatchlogs.NewFromConfig(o.config)
+	created := func(_ any, err error) {
+		if _, exists := errors.AsType[*logtypes.ResourceAlreadyExistsException](err); !exists {
+			require.NoError(o.T, err)
+		}
 	}
+	created(client.CreateLogGroup(o.T.Context(), &cloudwatchlogs.CreateLogGroupInput{LogGroupName: &group}))
+	created(client.CreateLogStream(o.T.Context(), &cloudwatchlogs.CreateLogStreamInput{LogGroupName: &group, LogStreamName: &stream}))
 	for _, line := range lines {
-		message, _ := json.Marshal(line)
-		o.call(awsapi.Logs(), "PutLogEvents", `{"logGroupName": %q, "logStreamName": %q, "logEvents": [{"timestamp": %d, "message": %s}]}`, group, stream, time.Now().UnixMilli(), message)
+		_, err := client.PutLogEvents(o.T.Context(), &cloudwatchlogs.PutLogEventsInput{
+			LogGroupName: &group, LogStreamName: &stream, LogEvents: []logtypes.InputLogEvent{{Timestamp: new(time.Now().UnixMilli()), Message: &line}},
+		})
+		require.NoError(o.T, err)
 	}
 }
 
@@ -117,9 +129,10 @@ func (o operator) log(group, stream string, lines ...string) {
 func (o operator) addPclusterStack(name string, head launched) {
 	body := fmt.Sprintf(`{"Parameters": {"ClusterCWLogGroup": {"Type": "String", "Default": %q}}, "Resources": {},
 		"Outputs": {"HeadNodeInstanceID": {"Value": %q}, "HeadNodePrivateIP": {"Value": %q}}}`, stacks.LogGroup(name), head.ID, head.PrivateIP)
-	require.NoError(o.T, o.api.Query(o.T.Context(), awsapi.CloudFormation(), "CreateStack", url.Values{
-		"StackName": {name}, "TemplateBody": {body}, "Tags.member.1.Key": {"parallelcluster:version"}, "Tags.member.1.Value": {"3.12.0"},
-	}, new(struct{})))
+	_, err := cloudformation.NewFromConfig(o.config).CreateStack(o.T.Context(), &cloudformation.CreateStackInput{
+		StackName: &name, TemplateBody: &body, Tags: []cfntypes.Tag{{Key: new("parallelcluster:version"), Value: new("3.12.0")}},
+	})
+	require.NoError(o.T, err)
 }
 
 func TestClusterOperationsAgainstMoto(t *testing.T) {
@@ -129,7 +142,7 @@ func TestClusterOperationsAgainstMoto(t *testing.T) {
 		"stop and start": clusterStopAndStart, "nodes": clusterNodes, "logs": clusterLogs, "update": clusterUpdateWithAStop, "failed create": clusterFailedCreate,
 	} {
 		t.Run(name, func(t *testing.T) {
-			o := operator{clitest.NewNode(t), newClusterGateway(t, *config.BaseEndpoint), awsapi.Client{Config: config, Retry: retry.Policy{Attempts: 1}}}
+			o := operator{clitest.NewNode(t), newClusterGateway(t, *config.BaseEndpoint), config}
 			o.Setenv("AWS_ENDPOINT_URL="+o.URL, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=testsecret", "AWS_REGION=us-east-1")
 			test(t, o)
 		})
@@ -150,7 +163,7 @@ func clusterStopAndStart(t *testing.T, o operator) {
 	o.do(2, "stop fleet", "all compute nodes of fleet (2 now), with the jobs", "--yes")
 	o.do(0, "stop fleet --dry-run", "would stop")
 	o.deny("dynamodb:UpdateItem", func() { o.do(1, "stop fleet --yes", "dynamodb:UpdateItem") })
-	require.Contains(t, o.fleet("fleet"), "RUNNING")
+	require.Equal(t, "RUNNING", o.fleet("fleet")["status"])
 
 	o.do(0, "stop fleet --yes --no-wait", "Started.")
 	writes := o.count("dynamodb:UpdateItem")
@@ -248,7 +261,8 @@ func clusterLogs(t *testing.T, o operator) {
 	assert.Equal(t, 0, follow.Stop(os.Interrupt))
 	assert.Equal(t, 1, strings.Count(follow.Output(), "first line"))
 
-	require.NoError(t, o.api.Query(t.Context(), awsapi.CloudFormation(), "DeleteStack", url.Values{"StackName": {"told"}}, new(struct{})))
+	_, err := cloudformation.NewFromConfig(o.config).DeleteStack(t.Context(), &cloudformation.DeleteStackInput{StackName: new("told")})
+	require.NoError(t, err)
 	assert.Equal(t, chef, messages("--stream chef-client"))
 	o.allowOnly([]string{"logs:DescribeLogGroups", "logs:DescribeLogStreams", "logs:GetLogEvents"}, func() {
 		assert.Equal(t, chef, messages("--node head --stream chef-client"))
@@ -296,7 +310,7 @@ func clusterUpdateWithAStop(t *testing.T, o operator) {
 
 	o.setFleet("demo", "STOPPED")
 	o.do(0, "scale demo --queue main --max 5 --stop-fleet --yes", "left stopped")
-	assert.Contains(t, o.fleet("demo"), `"STOPPED"`)
+	assert.Equal(t, "STOPPED", o.fleet("demo")["status"])
 }
 
 func clusterFailedCreate(_ *testing.T, o operator) {

@@ -17,11 +17,11 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
-	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
 
@@ -68,13 +68,17 @@ func (m *machine) serveTable() (reads *atomic.Int64) {
 // createTable also names its endpoint, in the way of the AWS CLI.
 func (m *machine) createTable(cluster string) {
 	m.write("/root/.aws/config", 0o600, "[default]\nservices = local\n[services local]\ndynamodb =\n  endpoint_url = http://"+tableAddress+"\n")
-	client := awsapi.Client{Retry: retry.Policy{Attempts: 1}, Config: aws.Config{
+	m.NoError(createClusterTable(m.Context(), aws.Config{
 		Region: "us-east-1", BaseEndpoint: new("http://" + tableAddress), HTTPClient: http.DefaultClient,
 		Credentials: credentials.NewStaticCredentialsProvider("CHEF", "secret", ""),
-	}}
-	m.NoError(client.JSON(m.Context(), awsapi.DynamoDB(), "CreateTable", map[string]any{
-		"TableName": "parallelcluster-" + cluster, "BillingMode": "PAY_PER_REQUEST",
-		"KeySchema":            []map[string]string{{"AttributeName": "Id", "KeyType": "HASH"}},
-		"AttributeDefinitions": []map[string]string{{"AttributeName": "Id", "AttributeType": "S"}},
-	}, new(any)))
+	}, cluster))
+}
+
+func createClusterTable(ctx context.Context, config aws.Config, cluster string) error {
+	_, err := dynamodb.NewFromConfig(config).CreateTable(ctx, &dynamodb.CreateTableInput{
+		TableName: new("parallelcluster-" + cluster), BillingMode: types.BillingModePayPerRequest,
+		KeySchema:            []types.KeySchemaElement{{AttributeName: new("Id"), KeyType: types.KeyTypeHash}},
+		AttributeDefinitions: []types.AttributeDefinition{{AttributeName: new("Id"), AttributeType: types.ScalarAttributeTypeS}},
+	})
+	return err
 }

@@ -139,8 +139,10 @@ func TestAlibabaErrorsHoldNoSecrets(t *testing.T) {
 	u.Setenv("ALIBABA_CLOUD_ACCESS_KEY_SECRET=")
 	u.Write(".aliyun/config.json", `{"access_key_secret": "Sw0rdfish",`)
 	u.do(1, "list", "no usable Alibaba Cloud credentials")
-	u.Setenv("DEBUG=x,credential")
-	u.do(2, createEHPC, "DEBUG=credential")
+	for _, flag := range []string{"credential", "dara", "tea"} {
+		u.Setenv("DEBUG=x," + flag)
+		u.do(2, createEHPC, "DEBUG="+flag)
+	}
 }
 
 func TestAlibabaSignsATemporaryKeysToken(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/clustertable"
 	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
@@ -35,7 +34,7 @@ func (t *Timer) Acknowledged(ctx context.Context) (string, error) {
 	}
 	// Every node of the cluster asks within the same minute, so throttling is outwaited.
 	policy := retry.Policy{Attempts: 3, Each: 10 * time.Second, Patience: 45 * time.Second, Unit: time.Second}
-	table := clustertable.Table{Client: awsapi.Client{Config: loaded, Retry: policy}, Cluster: n.Settings.Image.Cluster}
+	table := clustertable.New(loaded, policy, n.Settings.Image.Cluster)
 	item, err := table.Applied(ctx, id)
 	switch {
 	case err != nil:

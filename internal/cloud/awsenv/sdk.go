@@ -67,18 +67,3 @@ func (n Network) FindRegion(ctx context.Context, service *IMDS) (string, error) 
 	}
 	return region, CheckRegion(region)
 }
-
-// CloudFormationEndpoint is the endpoint that the AWS CLI would use in place of the region's, or "".
-func CloudFormationEndpoint(loaded aws.Config) string {
-	if named := os.Getenv("AWS_ENDPOINT_URL_CLOUDFORMATION"); named != "" {
-		return named
-	}
-	for _, source := range loaded.ConfigSources {
-		if profile, ok := source.(config.SharedConfig); ok {
-			if named, found, _ := profile.GetServiceBaseEndpoint(context.Background(), "CloudFormation"); found {
-				return named
-			}
-		}
-	}
-	return aws.ToString(loaded.BaseEndpoint)
-}

@@ -31,7 +31,7 @@ func Policy(log *zap.SugaredLogger) retry.Policy {
 // Endpoint is override with a final slash, or else the region's endpoint.
 func Endpoint(region, override string) (string, error) {
 	if override == "" {
-		return "https://cloudformation." + region + "." + awsenv.PartitionOf(region).Domain + "/", awsenv.CheckRegion(region)
+		return awsenv.RegionalCloudFormation(region)
 	}
 	if !isWebURL(override) {
 		return "", fault.Inputf("%q is not an endpoint; write it like https://cloudformation.eu-west-1.amazonaws.com", secret.URL(override))

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 )
 
 const fleetItem = "COMPUTE_FLEET"
@@ -33,29 +35,26 @@ var ErrNoFleet = errors.New("the cluster has no record of its fleet in DynamoDB"
 func (t Table) Fleet(ctx context.Context) (FleetStatus, error) {
 	found, err := t.get(ctx, fleetItem)
 	switch {
-	case err != nil && awsapi.Code(err) != "ResourceNotFoundException":
+	case err != nil && awsenv.ErrorCode(err) != "ResourceNotFoundException":
 		return "", err
-	case found == nil || found.Data.M["status"].S == "":
+	case data(found, "status") == "":
 		return "", ErrNoFleet
 	}
-	return FleetStatus(found.Data.M["status"].S), nil
+	return FleetStatus(data(found, "status")), nil
 }
 
 // SetFleet writes a state if the fleet is still in the one that was read, and reports whether it was.
 func (t Table) SetFleet(ctx context.Context, from, to FleetStatus) (bool, error) {
 	now := time.Now().UTC().Format("2006-01-02 15:04:05.000000-07:00")
-	err := t.Client.JSON(ctx, awsapi.DynamoDB(), "UpdateItem", struct {
-		TableName, UpdateExpression, ConditionExpression string
-		Key                                              key
-		ExpressionAttributeNames                         map[string]string
-		ExpressionAttributeValues                        map[string]text
-	}{
-		TableName: t.name(), Key: key{text{fleetItem}},
-		UpdateExpression: "SET #data.#status = :to, #data.#time = :now", ConditionExpression: "#data.#status = :from",
+	_, err := awsenv.Call(ctx, t.api, "UpdateItem", newClient(t.api).UpdateItem, &dynamodb.UpdateItemInput{
+		TableName:                 &t.name,
+		Key:                       key(fleetItem),
+		UpdateExpression:          new("SET #data.#status = :to, #data.#time = :now"),
+		ConditionExpression:       new("#data.#status = :from"),
 		ExpressionAttributeNames:  map[string]string{"#data": "Data", "#status": "status", "#time": "lastStatusUpdatedTime"},
-		ExpressionAttributeValues: map[string]text{":from": {string(from)}, ":to": {string(to)}, ":now": {now}},
-	}, new(struct{}))
-	if awsapi.Code(err) == "ConditionalCheckFailedException" {
+		ExpressionAttributeValues: item{":from": attribute(string(from)), ":to": attribute(string(to)), ":now": attribute(now)},
+	})
+	if awsenv.ErrorCode(err) == "ConditionalCheckFailedException" {
 		return false, nil
 	}
 	return err == nil, err

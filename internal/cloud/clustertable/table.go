@@ -8,7 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 )
 
@@ -20,33 +24,51 @@ const (
 
 // Table is that of one cluster.
 type Table struct {
-	Client  awsapi.Client
-	Cluster string
+	api  awsenv.API
+	name string
 }
 
-func (t Table) name() string { return "parallelcluster-" + t.Cluster }
+// New makes no request. config comes from awsenv.Network.Config.
+func New(config aws.Config, policy retry.Policy, cluster string) Table {
+	return Table{awsenv.API{Config: config, Retry: policy}, "parallelcluster-" + cluster}
+}
 
-// The parts of DynamoDB's typed JSON that ParallelCluster uses.
-type (
-	text struct{ S string }
-	key  struct {
-		ID text `json:"Id"`
+func newClient(api awsenv.API) *dynamodb.Client {
+	return dynamodb.NewFromConfig(api.ClientConfig(), func(o *dynamodb.Options) {
+		awsenv.PreferNamedEndpoint(o.BaseEndpoint, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
+}
+
+// An item has an Id, and a map of strings named Data.
+type item = map[string]types.AttributeValue
+
+func attribute(text string) types.AttributeValue { return &types.AttributeValueMemberS{Value: text} }
+
+func key(id string) item { return item{"Id": attribute(id)} }
+
+// textOf is "" for an attribute that is missing or is no string.
+func textOf(value types.AttributeValue) string {
+	if text, ok := value.(*types.AttributeValueMemberS); ok {
+		return text.Value
 	}
-	item struct {
-		key
-		Data struct{ M map[string]text }
+	return ""
+}
+
+func data(found item, name string) string {
+	if members, ok := found["Data"].(*types.AttributeValueMemberM); ok {
+		return textOf(members.Value[name])
 	}
-)
+	return ""
+}
 
 // get returns nil for an item that is not there.
-func (t Table) get(ctx context.Context, id string) (*item, error) {
-	var reply struct{ Item *item }
-	err := t.Client.JSON(ctx, awsapi.DynamoDB(), "GetItem", struct {
-		TableName      string
-		Key            key
-		ConsistentRead bool
-	}{t.name(), key{text{id}}, true}, &reply)
-	return reply.Item, err
+func (t Table) get(ctx context.Context, id string) (item, error) {
+	input := &dynamodb.GetItemInput{TableName: &t.name, Key: key(id), ConsistentRead: new(true)}
+	reply, err := awsenv.Call(ctx, t.api, "GetItem", newClient(t.api).GetItem, input)
+	if err != nil {
+		return nil, err
+	}
+	return reply.Item, nil
 }
 
 // Applied is a node's CLUSTER_CONFIG item, which Chef writes at the end of its boot and of each update.
@@ -60,8 +82,8 @@ type Applied struct {
 	Updated string
 }
 
-func (i item) applied() Applied {
-	return Applied{i.Data.M["cluster_config_version"].S, i.Data.M["status"].S, i.Data.M["lastUpdateTime"].S}
+func applied(found item) Applied {
+	return Applied{data(found, "cluster_config_version"), data(found, "status"), data(found, "lastUpdateTime")}
 }
 
 // Applied reads one instance's item, which every node's default role may do. It is nil if there is none.
@@ -70,7 +92,7 @@ func (t Table) Applied(ctx context.Context, instanceID string) (*Applied, error)
 	if err != nil || found == nil {
 		return nil, err
 	}
-	return new(found.applied()), nil
+	return new(applied(found)), nil
 }
 
 // AllApplied reads the items of distinct instances, which the head node's default role may do.
@@ -78,40 +100,34 @@ func (t Table) Applied(ctx context.Context, instanceID string) (*Applied, error)
 func (t Table) AllApplied(ctx context.Context, instanceIDs []string) (map[string]Applied, error) {
 	all := map[string]Applied{}
 	for batch := range slices.Chunk(instanceIDs, batchLimit) {
-		var keys []key
+		var keys []item
 		for _, id := range batch {
-			keys = append(keys, key{text{configPrefix + id}})
+			keys = append(keys, key(configPrefix+id))
 		}
 		items, err := t.batchGet(ctx, keys)
 		if err != nil {
 			return nil, err
 		}
 		for _, found := range items {
-			all[strings.TrimPrefix(found.ID.S, configPrefix)] = found.applied()
+			all[strings.TrimPrefix(textOf(found["Id"]), configPrefix)] = applied(found)
 		}
 	}
 	return all, nil
 }
 
 // batchGet asks again for the keys that a throttled table hands back unread.
-func (t Table) batchGet(ctx context.Context, keys []key) (items []item, err error) {
-	type request struct {
-		Keys           []key
-		ConsistentRead bool
-	}
-	policy := t.Client.Retry
+func (t Table) batchGet(ctx context.Context, keys []item) (items []item, err error) {
+	policy := t.api.Retry
 	policy.Each = 0 // the call has its own limits
 	err = policy.Do(ctx, "BatchGetItem", func(ctx context.Context) error {
-		var reply struct {
-			Responses       map[string][]item
-			UnprocessedKeys map[string]request
-		}
-		input := struct{ RequestItems map[string]request }{map[string]request{t.name(): {keys, true}}}
-		if err := t.Client.JSON(ctx, awsapi.DynamoDB(), "BatchGetItem", input, &reply); err != nil {
+		input := &dynamodb.BatchGetItemInput{RequestItems: map[string]types.KeysAndAttributes{t.name: {Keys: keys, ConsistentRead: new(true)}}}
+		reply, err := awsenv.Call(ctx, t.api, "BatchGetItem", newClient(t.api).BatchGetItem, input)
+		if err != nil {
 			return retry.Final(err)
 		}
-		items = append(items, reply.Responses[t.name()]...)
-		if keys = reply.UnprocessedKeys[t.name()].Keys; len(keys) > 0 {
+		items = append(items, reply.Responses[t.name]...)
+		keys = reply.UnprocessedKeys[t.name].Keys
+		if len(keys) > 0 {
 			return retry.Throttled(errors.New("DynamoDB left some items unread"))
 		}
 		return nil

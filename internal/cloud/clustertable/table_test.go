@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/clustertable"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 )
@@ -29,13 +28,10 @@ func expect(t *testing.T, pairs ...string) clustertable.Table {
 		}
 	}))
 	t.Cleanup(server.Close)
-	return clustertable.Table{Cluster: "demo", Client: awsapi.Client{
-		Config: aws.Config{
-			Region: "eu-west-1", BaseEndpoint: &server.URL, HTTPClient: server.Client(),
-			Credentials: credentials.NewStaticCredentialsProvider("id", "secret", ""),
-		},
-		Retry: retry.Policy{Attempts: 2, Unit: time.Microsecond},
-	}}
+	return clustertable.New(aws.Config{
+		Region: "eu-west-1", BaseEndpoint: &server.URL, HTTPClient: server.Client(),
+		Credentials: credentials.NewStaticCredentialsProvider("id", "secret", ""),
+	}, retry.Policy{Attempts: 2, Unit: time.Microsecond}, "demo")
 }
 
 func key(id string) string { return `{"Id": {"S": "CLUSTER_CONFIG.` + id + `"}}` }

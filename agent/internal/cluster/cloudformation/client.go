@@ -1,39 +1,39 @@
-// Package cloudformation makes the calls that managing stacks takes. It stands in for the SDK's client,
-// whose start-up work every cfn-* call would pay for.
+// Package cloudformation makes the calls that managing stacks takes. It reads lists to their end, and
+// returns plain values in place of the SDK's pointers.
 package cloudformation
 
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/service/cloudformation"
+	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
+
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 )
 
 // Client calls one region.
-type Client struct{ API awsapi.Client }
+type Client struct{ API awsenv.API }
 
-func (c Client) call(ctx context.Context, action string, form url.Values, reply any) error {
-	return c.API.Query(ctx, awsapi.CloudFormation(), action, form, reply)
+func newClient(api awsenv.API) *sdk.Client {
+	return sdk.NewFromConfig(api.ClientConfig(), func(o *sdk.Options) {
+		awsenv.PreferNamedEndpoint(o.BaseEndpoint, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
 }
 
 // RefusedWith recognises the refusals that CloudFormation gives no code of their own.
 func RefusedWith(err error, text string) bool {
-	return awsapi.Code(err) == "ValidationError" && strings.Contains(err.Error(), text)
-}
-
-type stackPage struct {
-	Stacks    []Stack `xml:"DescribeStacksResult>Stacks>member"`
-	NextToken string  `xml:"DescribeStacksResult>NextToken"`
+	return awsenv.ErrorCode(err) == "ValidationError" && strings.Contains(err.Error(), text)
 }
 
 // Stack looks a name or an id up. It returns nil only if CloudFormation says that there is none.
 func (c Client) Stack(ctx context.Context, name string) (*Stack, error) {
-	var page stackPage
-	switch err := c.call(ctx, "DescribeStacks", url.Values{"StackName": {name}}, &page); {
+	page, err := awsenv.Call(ctx, c.API, "DescribeStacks", newClient(c.API).DescribeStacks, &sdk.DescribeStacksInput{StackName: &name})
+	switch {
 	case RefusedWith(err, "does not exist"):
 		return nil, nil
 	case err != nil:
@@ -41,85 +41,94 @@ func (c Client) Stack(ctx context.Context, name string) (*Stack, error) {
 	case len(page.Stacks) == 0:
 		return nil, fmt.Errorf("DescribeStacks: the reply says nothing about %s", name)
 	}
-	return &page.Stacks[0], nil
+	return new(stackOf(page.Stacks[0])), nil
 }
 
 // Stacks lists the region's stacks that have no parent.
 func (c Client) Stacks(ctx context.Context) ([]Stack, error) {
 	var all []Stack
-	for form := (url.Values{}); ; {
-		var page stackPage
-		if err := c.call(ctx, "DescribeStacks", form, &page); err != nil {
+	input := &sdk.DescribeStacksInput{}
+	for {
+		page, err := awsenv.Call(ctx, c.API, "DescribeStacks", newClient(c.API).DescribeStacks, input)
+		if err != nil {
 			return nil, err
 		}
-		all = append(all, slices.DeleteFunc(page.Stacks, func(s Stack) bool { return s.ParentID != "" || s.StackStatus == DeleteComplete })...)
-		if form.Set("NextToken", page.NextToken); page.NextToken == "" {
+		for _, stack := range page.Stacks {
+			if aws.ToString(stack.ParentId) == "" && stack.StackStatus != types.StackStatusDeleteComplete {
+				all = append(all, stackOf(stack))
+			}
+		}
+		if aws.ToString(page.NextToken) == "" {
 			return all, nil
 		}
+		input.NextToken = page.NextToken
 	}
 }
 
 // NewestID finds the last stack of a name, even one deleted in the last 90 days, or "".
 func (c Client) NewestID(ctx context.Context, name string) (string, error) {
-	var newest Stack
-	for form := (url.Values{}); ; {
-		var page struct {
-			Stacks    []Stack `xml:"ListStacksResult>StackSummaries>member"`
-			NextToken string  `xml:"ListStacksResult>NextToken"`
-		}
-		if err := c.call(ctx, "ListStacks", form, &page); err != nil {
+	var id string
+	var newest time.Time
+	input := &sdk.ListStacksInput{}
+	for {
+		page, err := awsenv.Call(ctx, c.API, "ListStacks", newClient(c.API).ListStacks, input)
+		if err != nil {
 			return "", err
 		}
-		for _, stack := range page.Stacks {
-			if stack.StackName == name && stack.CreationTime.After(newest.CreationTime.Time) {
-				newest = stack
+		for _, stack := range page.StackSummaries {
+			created := aws.ToTime(stack.CreationTime)
+			if aws.ToString(stack.StackName) == name && created.After(newest) {
+				id, newest = aws.ToString(stack.StackId), created
 			}
 		}
-		if form.Set("NextToken", page.NextToken); page.NextToken == "" {
-			return newest.StackID, nil
+		if aws.ToString(page.NextToken) == "" {
+			return id, nil
 		}
+		input.NextToken = page.NextToken
 	}
 }
 
 // Events returns a stack's events, oldest first, going back until stop accepts one, which is left out.
 func (c Client) Events(ctx context.Context, id string, stop func(Event) bool) ([]Event, error) {
 	var found []Event
-	for form := (url.Values{"StackName": {id}}); ; {
-		var page struct {
-			Events    []Event `xml:"DescribeStackEventsResult>StackEvents>member"`
-			NextToken string  `xml:"DescribeStackEventsResult>NextToken"`
-		}
-		if err := c.call(ctx, "DescribeStackEvents", form, &page); err != nil {
+	input := &sdk.DescribeStackEventsInput{StackName: &id}
+	for more := true; more; {
+		page, err := awsenv.Call(ctx, c.API, "DescribeStackEvents", newClient(c.API).DescribeStackEvents, input)
+		if err != nil {
 			return nil, err
 		}
-		end := slices.IndexFunc(page.Events, stop)
-		if end >= 0 {
-			page.Events = page.Events[:end]
-		}
-		found = append(found, page.Events...)
-		if form.Set("NextToken", page.NextToken); end >= 0 || page.NextToken == "" {
-			slices.Reverse(found)
-			return found, nil
+		input.NextToken, more = page.NextToken, aws.ToString(page.NextToken) != ""
+		for _, listed := range page.StackEvents {
+			event := eventOf(listed)
+			if stop(event) {
+				more = false
+				break
+			}
+			found = append(found, event)
 		}
 	}
+	slices.Reverse(found)
+	return found, nil
 }
 
 // Template is a stack's template as it was sent, but with "?" for each character outside ASCII.
 func (c Client) Template(ctx context.Context, id string) (string, error) {
-	var reply struct {
-		Body string `xml:"GetTemplateResult>TemplateBody"`
+	input := &sdk.GetTemplateInput{StackName: &id, TemplateStage: types.TemplateStageOriginal}
+	reply, err := awsenv.Call(ctx, c.API, "GetTemplate", newClient(c.API).GetTemplate, input)
+	if err != nil {
+		return "", err
 	}
-	err := c.call(ctx, "GetTemplate", url.Values{"StackName": {id}, "TemplateStage": {"Original"}}, &reply)
-	return reply.Body, err
+	return aws.ToString(reply.TemplateBody), nil
 }
 
 // Metadata is the JSON text of a resource's Metadata, or "".
 func (c Client) Metadata(ctx context.Context, id, resource string) (string, error) {
-	var reply struct {
-		Metadata string `xml:"DescribeStackResourceResult>StackResourceDetail>Metadata"`
+	input := &sdk.DescribeStackResourceInput{StackName: &id, LogicalResourceId: &resource}
+	reply, err := awsenv.Call(ctx, c.API, "DescribeStackResource", newClient(c.API).DescribeStackResource, input)
+	if err != nil || reply.StackResourceDetail == nil {
+		return "", err
 	}
-	err := c.call(ctx, "DescribeStackResource", url.Values{"StackName": {id}, "LogicalResourceId": {resource}}, &reply)
-	return reply.Metadata, err
+	return aws.ToString(reply.StackResourceDetail.Metadata), nil
 }
 
 // Deployment is what a create or an update sends.
@@ -132,60 +141,79 @@ type Deployment struct {
 	Capabilities []string
 }
 
-func (d Deployment) form() url.Values {
-	form := request(d.Stack, d.Token, "Capabilities", d.Capabilities)
-	switch {
-	case d.Body != "":
-		form.Set("TemplateBody", d.Body)
-	case d.URL != "":
-		form.Set("TemplateURL", d.URL)
-	default:
-		form.Set("UsePreviousTemplate", "true")
-	}
-	for i, parameter := range d.Parameters {
-		prefix := fmt.Sprintf("Parameters.member.%d.", i+1)
-		if form.Set(prefix+"ParameterKey", parameter.ParameterKey); parameter.UsePreviousValue {
-			form.Set(prefix+"UsePreviousValue", "true")
+// parameters is nil if there are none, as the SDK sends an empty list as a field without a value.
+func (d Deployment) parameters() (all []types.Parameter) {
+	for _, given := range d.Parameters {
+		parameter := types.Parameter{ParameterKey: &given.ParameterKey}
+		if given.UsePreviousValue {
+			parameter.UsePreviousValue = new(true)
 		} else {
-			form.Set(prefix+"ParameterValue", parameter.ParameterValue)
+			parameter.ParameterValue = &given.ParameterValue
 		}
+		all = append(all, parameter)
 	}
-	return form
+	return all
 }
 
-// request is the form of a call that changes a stack, with one list of strings.
-func request(stack, token, list string, members []string) url.Values {
-	form := url.Values{"StackName": {stack}, "ClientRequestToken": {token}}
-	for i, member := range members {
-		form.Set(fmt.Sprintf("%s.member.%d", list, i+1), member)
+func (d Deployment) capabilities() (all []types.Capability) {
+	for _, name := range d.Capabilities {
+		all = append(all, types.Capability(name))
 	}
-	return form
+	return all
+}
+
+// optional leaves an empty text out of a request.
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+// optionalList leaves an empty list out of a request.
+func optionalList(members []string) []string {
+	if len(members) == 0 {
+		return nil
+	}
+	return members
 }
 
 // Create returns the new stack's id.
 func (c Client) Create(ctx context.Context, d Deployment, tag Tag, disableRollback bool) (string, error) {
-	form := d.form()
-	form.Set("Tags.member.1.Key", tag.Key)
-	form.Set("Tags.member.1.Value", tag.Value)
-	form.Set("DisableRollback", strconv.FormatBool(disableRollback))
-	var reply struct {
-		ID string `xml:"CreateStackResult>StackId"`
+	reply, err := awsenv.Call(ctx, c.API, "CreateStack", newClient(c.API).CreateStack, &sdk.CreateStackInput{
+		StackName: &d.Stack, ClientRequestToken: &d.Token, TemplateBody: optional(d.Body), TemplateURL: optional(d.URL),
+		Parameters: d.parameters(), Capabilities: d.capabilities(),
+		Tags: []types.Tag{{Key: &tag.Key, Value: &tag.Value}}, DisableRollback: &disableRollback,
+	})
+	if err != nil {
+		return "", err
 	}
-	err := c.call(ctx, "CreateStack", form, &reply)
-	return reply.ID, err
+	return aws.ToString(reply.StackId), nil
 }
 
 // Update keeps the stack's tags.
 func (c Client) Update(ctx context.Context, d Deployment) error {
-	return c.call(ctx, "UpdateStack", d.form(), new(struct{}))
+	input := &sdk.UpdateStackInput{
+		StackName: &d.Stack, ClientRequestToken: &d.Token, TemplateBody: optional(d.Body), TemplateURL: optional(d.URL),
+		Parameters: d.parameters(), Capabilities: d.capabilities(),
+	}
+	if d.Body == "" && d.URL == "" {
+		input.UsePreviousTemplate = new(true)
+	}
+	_, err := awsenv.Call(ctx, c.API, "UpdateStack", newClient(c.API).UpdateStack, input)
+	return err
 }
 
 // Delete leaves the retained resources behind.
 func (c Client) Delete(ctx context.Context, id, token string, retained []string) error {
-	return c.call(ctx, "DeleteStack", request(id, token, "RetainResources", retained), new(struct{}))
+	input := &sdk.DeleteStackInput{StackName: &id, ClientRequestToken: &token, RetainResources: optionalList(retained)}
+	_, err := awsenv.Call(ctx, c.API, "DeleteStack", newClient(c.API).DeleteStack, input)
+	return err
 }
 
 // ContinueRollback goes on with an update's failed rollback, without the skipped resources.
 func (c Client) ContinueRollback(ctx context.Context, id, token string, skipped []string) error {
-	return c.call(ctx, "ContinueUpdateRollback", request(id, token, "ResourcesToSkip", skipped), new(struct{}))
+	input := &sdk.ContinueUpdateRollbackInput{StackName: &id, ClientRequestToken: &token, ResourcesToSkip: optionalList(skipped)}
+	_, err := awsenv.Call(ctx, c.API, "ContinueUpdateRollback", newClient(c.API).ContinueUpdateRollback, input)
+	return err
 }

@@ -4,7 +4,8 @@ import (
 	"strings"
 	"time"
 
-	smithytime "github.com/aws/smithy-go/time"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 )
 
 // Status is that of a stack or a resource.
@@ -36,28 +37,35 @@ const (
 // InProgress reports whether an operation is under way.
 func (s Status) InProgress() bool { return strings.HasSuffix(string(s), "_IN_PROGRESS") }
 
-// Timestamp is a time as the API writes it.
-type Timestamp struct{ time.Time }
-
-// UnmarshalText leaves an empty element zero.
-func (t *Timestamp) UnmarshalText(text []byte) (err error) {
-	if len(text) > 0 {
-		t.Time, err = smithytime.ParseDateTime(string(text))
-	}
-	return err
-}
-
 // Stack is what DescribeStacks says of one.
 type Stack struct {
-	StackID                       string `xml:"StackId"`
-	ParentID                      string `xml:"ParentId"`
-	StackName, StackStatusReason  string
+	StackID, StackName, ParentID  string
 	StackStatus                   Status
-	CreationTime, LastUpdatedTime Timestamp
+	StackStatusReason             string
+	CreationTime, LastUpdatedTime time.Time
 	EnableTerminationProtection   bool
-	Tags                          []Tag       `xml:"Tags>member"`
-	Parameters                    []Parameter `xml:"Parameters>member"`
-	Outputs                       []Output    `xml:"Outputs>member"`
+	Tags                          []Tag
+	Parameters                    []Parameter
+	Outputs                       []Output
+}
+
+func stackOf(s types.Stack) Stack {
+	stack := Stack{
+		StackID: aws.ToString(s.StackId), StackName: aws.ToString(s.StackName), ParentID: aws.ToString(s.ParentId),
+		StackStatus: Status(s.StackStatus), StackStatusReason: aws.ToString(s.StackStatusReason),
+		CreationTime: aws.ToTime(s.CreationTime), LastUpdatedTime: aws.ToTime(s.LastUpdatedTime),
+		EnableTerminationProtection: aws.ToBool(s.EnableTerminationProtection),
+	}
+	for _, tag := range s.Tags {
+		stack.Tags = append(stack.Tags, Tag{aws.ToString(tag.Key), aws.ToString(tag.Value)})
+	}
+	for _, p := range s.Parameters {
+		stack.Parameters = append(stack.Parameters, Parameter{ParameterKey: aws.ToString(p.ParameterKey), ParameterValue: aws.ToString(p.ParameterValue)})
+	}
+	for _, output := range s.Outputs {
+		stack.Outputs = append(stack.Outputs, Output{aws.ToString(output.OutputKey), aws.ToString(output.OutputValue)})
+	}
+	return stack
 }
 
 // Tag is one of a stack's.
@@ -93,14 +101,22 @@ func (s *Stack) Values() map[string]string {
 
 // Event is a change in the status of a stack or of one of its resources.
 type Event struct {
-	EventID                                  string `xml:"EventId"`
-	StackID                                  string `xml:"StackId"`
-	LogicalResourceID                        string `xml:"LogicalResourceId"`
-	PhysicalResourceID                       string `xml:"PhysicalResourceId"`
-	StackName, ResourceType                  string
+	EventID, StackID, StackName              string
+	LogicalResourceID, PhysicalResourceID    string
+	ResourceType                             string
 	ResourceStatus                           Status
 	ResourceStatusReason, ClientRequestToken string
-	Timestamp                                Timestamp
+	Timestamp                                time.Time
+}
+
+func eventOf(e types.StackEvent) Event {
+	return Event{
+		EventID: aws.ToString(e.EventId), StackID: aws.ToString(e.StackId), StackName: aws.ToString(e.StackName),
+		LogicalResourceID: aws.ToString(e.LogicalResourceId), PhysicalResourceID: aws.ToString(e.PhysicalResourceId),
+		ResourceType: aws.ToString(e.ResourceType), ResourceStatus: Status(e.ResourceStatus),
+		ResourceStatusReason: aws.ToString(e.ResourceStatusReason), ClientRequestToken: aws.ToString(e.ClientRequestToken),
+		Timestamp: aws.ToTime(e.Timestamp),
+	}
 }
 
 // OfStack reports whether the event is about the stack itself.

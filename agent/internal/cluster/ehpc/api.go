@@ -6,13 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,8 +21,6 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
-
-const largestReply = 16 << 20
 
 type service struct {
 	scheme, host, version, method string
@@ -39,8 +35,10 @@ func (p *Provider) connect() (err error) {
 	if p.credential != nil {
 		return nil
 	}
-	if slices.Contains(strings.Split(os.Getenv("DEBUG"), ","), "credential") {
-		return fault.Inputf("DEBUG=credential makes Alibaba Cloud's library print keys and tokens; unset it")
+	for flag := range strings.SplitSeq(os.Getenv("DEBUG"), ",") {
+		if flag == "credential" || flag == "dara" || flag == "tea" {
+			return fault.Inputf("DEBUG=%s makes Alibaba Cloud's library print keys, tokens or passwords; unset it", flag)
+		}
 	}
 	if p.region = cmp.Or(p.env.Region, os.Getenv(RegionVariable)); !cluster.IsName(p.region, "-", 63) {
 		return fault.Inputf("give --region or set %s, to a region such as cn-hangzhou", RegionVariable)
@@ -144,28 +142,9 @@ func (p *Provider) attempt(ctx context.Context, s service, action string, q quer
 		q = maps.Clone(q)
 		q["RegionId"] = p.region
 	}
-	request, err := s.request(ctx, action, q, keys)
+	body, err := s.send(ctx, action, q, keys)
 	if err != nil {
-		return retry.Final(err)
-	}
-	// An http.Client would follow redirects, and quote the URL with its passwords in errors. A reused
-	// connection that drops would send a GET again, and E-HPC adds and releases nodes by GET.
-	response, err := (&http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return fmt.Errorf("%s: %w", s.host, err)
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, largestReply))
-	if err != nil {
-		return fmt.Errorf("%s: %w", s.host, err)
-	}
-	if response.StatusCode >= http.StatusMultipleChoices {
-		failure := &apiError{status: response.StatusCode}
-		_ = json.Unmarshal(body, failure) // a gateway answers in HTML
-		if milliseconds, err := strconv.Atoi(response.Header.Get("X-Acs-Retry-After")); err == nil {
-			failure.retryAfter = min(time.Duration(milliseconds)*time.Millisecond, 30*time.Second)
-		}
-		return failure
+		return err
 	}
 	if err := json.Unmarshal(body, reply); err != nil {
 		return fmt.Errorf("the reply of %s is not the expected JSON: %w", s.host, err)

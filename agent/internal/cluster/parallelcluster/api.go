@@ -11,7 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/cloudformation"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
@@ -33,7 +32,7 @@ func (p *Provider) connect(ctx context.Context, fileRegion string) error {
 	if _, err := p.config.Credentials.Retrieve(ctx); err != nil {
 		return fmt.Errorf("no AWS credentials; set AWS_PROFILE or the AWS_ACCESS_KEY_ID variables: %w", err)
 	}
-	p.api = awsapi.Client{Config: p.config, Retry: p.env.Retry()}
+	p.api = awsenv.API{Config: p.config, Retry: p.env.Retry()}
 	p.stacks = cloudformation.Client{API: p.api}
 	return nil
 }

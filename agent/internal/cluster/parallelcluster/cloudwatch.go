@@ -4,12 +4,16 @@ import (
 	"context"
 	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
+	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs/types"
+
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 )
 
 // A logGroup is one of CloudWatch's.
 type logGroup struct {
-	api  awsapi.Client
+	api  awsenv.API
 	name string
 }
 
@@ -19,87 +23,116 @@ type logEvent struct {
 	Message   string
 }
 
-// logRequest has the members of the three calls that are used.
-type logRequest struct {
-	Group        string `json:"logGroupName,omitempty"`
-	GroupPrefix  string `json:"logGroupNamePrefix,omitempty"`
-	Stream       string `json:"logStreamName,omitempty"`
-	StreamPrefix string `json:"logStreamNamePrefix,omitempty"`
-	OrderBy      string `json:"orderBy,omitempty"`
-	Descending   bool   `json:"descending,omitempty"`
-	StartTime    int64  `json:"startTime,omitempty"`
-	FromHead     bool   `json:"startFromHead,omitempty"`
-	Limit        int    `json:"limit,omitempty"`
-	NextToken    string `json:"nextToken,omitempty"`
+func newLogsClient(api awsenv.API) *cloudwatchlogs.Client {
+	return cloudwatchlogs.NewFromConfig(api.ClientConfig(), func(o *cloudwatchlogs.Options) {
+		awsenv.PreferNamedEndpoint(o.BaseEndpoint, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
 }
 
-type logReply struct {
-	LogGroups                                      []struct{ LogGroupName string }
-	LogStreams                                     []struct{ LogStreamName string }
-	Events                                         []logEvent
-	NextToken, NextForwardToken, NextBackwardToken string
-}
-
-func milliseconds(t time.Time) int64 { return max(t.UnixMilli(), 0) }
-
-// listLogs gathers the names of groups or streams. With a Limit it stops after one page.
-func listLogs(ctx context.Context, api awsapi.Client, action string, request logRequest) ([]string, error) {
+func logGroups(ctx context.Context, api awsenv.API, prefix string) ([]string, error) {
 	var names []string
+	input := &cloudwatchlogs.DescribeLogGroupsInput{LogGroupNamePrefix: &prefix}
 	for {
-		var reply logReply
-		if err := api.JSON(ctx, awsapi.Logs(), action, request, &reply); err != nil {
+		page, err := awsenv.Call(ctx, api, "DescribeLogGroups", newLogsClient(api).DescribeLogGroups, input)
+		if err != nil {
 			return nil, err
 		}
-		for _, group := range reply.LogGroups {
-			names = append(names, group.LogGroupName)
+		for _, group := range page.LogGroups {
+			names = append(names, aws.ToString(group.LogGroupName))
 		}
-		for _, stream := range reply.LogStreams {
-			names = append(names, stream.LogStreamName)
-		}
-		if request.NextToken = reply.NextToken; reply.NextToken == "" || request.Limit > 0 {
+		if aws.ToString(page.NextToken) == "" {
 			return names, nil
 		}
+		input.NextToken = page.NextToken
+	}
+}
+
+// listStreams stops after one page if input has a Limit.
+func (g logGroup) listStreams(ctx context.Context, input *cloudwatchlogs.DescribeLogStreamsInput) ([]string, error) {
+	var names []string
+	for {
+		page, err := awsenv.Call(ctx, g.api, "DescribeLogStreams", newLogsClient(g.api).DescribeLogStreams, input)
+		if err != nil {
+			return nil, err
+		}
+		for _, stream := range page.LogStreams {
+			names = append(names, aws.ToString(stream.LogStreamName))
+		}
+		if aws.ToString(page.NextToken) == "" || input.Limit != nil {
+			return names, nil
+		}
+		input.NextToken = page.NextToken
 	}
 }
 
 func (g logGroup) streams(ctx context.Context, prefix string) ([]string, error) {
-	return listLogs(ctx, g.api, "DescribeLogStreams", logRequest{Group: g.name, StreamPrefix: prefix})
+	input := &cloudwatchlogs.DescribeLogStreamsInput{LogGroupName: &g.name}
+	if prefix != "" { // CloudWatch refuses an empty one
+		input.LogStreamNamePrefix = &prefix
+	}
+	return g.listStreams(ctx, input)
 }
 
 // latestStreams are those that were written to last, the newest first.
-func (g logGroup) latestStreams(ctx context.Context, count int) ([]string, error) {
-	return listLogs(ctx, g.api, "DescribeLogStreams", logRequest{Group: g.name, OrderBy: "LastEventTime", Descending: true, Limit: count})
+func (g logGroup) latestStreams(ctx context.Context, count int32) ([]string, error) {
+	return g.listStreams(ctx, &cloudwatchlogs.DescribeLogStreamsInput{
+		LogGroupName: &g.name, OrderBy: types.OrderByLastEventTime, Descending: new(true), Limit: &count,
+	})
+}
+
+// A logPage is part of a stream, with the tokens for the parts after and before it.
+type logPage struct {
+	events            []logEvent
+	forward, backward string
+}
+
+// page reads the part of a stream that token names. Without a token, input says which end to start from.
+func (g logGroup) page(ctx context.Context, input cloudwatchlogs.GetLogEventsInput, since time.Time, token string) (logPage, error) {
+	input.LogGroupName = &g.name
+	if since.UnixMilli() > 0 {
+		input.StartTime = new(since.UnixMilli())
+	}
+	if token != "" {
+		input.NextToken = &token
+	}
+	reply, err := awsenv.Call(ctx, g.api, "GetLogEvents", newLogsClient(g.api).GetLogEvents, &input)
+	if err != nil {
+		return logPage{}, err
+	}
+	page := logPage{forward: aws.ToString(reply.NextForwardToken), backward: aws.ToString(reply.NextBackwardToken)}
+	for _, event := range reply.Events {
+		page.events = append(page.events, logEvent{aws.ToInt64(event.Timestamp), aws.ToString(event.Message)})
+	}
+	return page, nil
 }
 
 // read passes on a stream's events after token, and returns the token for those still to come.
 // An empty page is not the end: that is only reached when the token comes back unchanged.
 func (g logGroup) read(ctx context.Context, stream string, since time.Time, token string, visit func(logEvent) error) (string, error) {
 	for {
-		var reply logReply
-		request := logRequest{Group: g.name, Stream: stream, StartTime: milliseconds(since), FromHead: true, NextToken: token}
-		if err := g.api.JSON(ctx, awsapi.Logs(), "GetLogEvents", request, &reply); err != nil {
+		page, err := g.page(ctx, cloudwatchlogs.GetLogEventsInput{LogStreamName: &stream, StartFromHead: new(true)}, since, token)
+		if err != nil {
 			return token, err
 		}
-		for _, event := range reply.Events {
+		for _, event := range page.events {
 			if err := visit(event); err != nil {
 				return token, err
 			}
 		}
-		if reply.NextForwardToken == token || reply.NextForwardToken == "" {
+		if page.forward == token || page.forward == "" {
 			return token, nil
 		}
-		token = reply.NextForwardToken
+		token = page.forward
 	}
 }
 
 // tail returns the last events of a stream, at most count of them.
-func (g logGroup) tail(ctx context.Context, stream string, since time.Time, count int) ([]logEvent, error) {
-	for request := (logRequest{Group: g.name, Stream: stream, StartTime: milliseconds(since), Limit: count}); ; {
-		var reply logReply
-		err := g.api.JSON(ctx, awsapi.Logs(), "GetLogEvents", request, &reply)
-		if err != nil || len(reply.Events) > 0 || reply.NextBackwardToken == request.NextToken || reply.NextBackwardToken == "" {
-			return reply.Events[max(len(reply.Events)-count, 0):], err
+func (g logGroup) tail(ctx context.Context, stream string, since time.Time, count int32) ([]logEvent, error) {
+	for token := ""; ; {
+		page, err := g.page(ctx, cloudwatchlogs.GetLogEventsInput{LogStreamName: &stream, Limit: &count}, since, token)
+		if err != nil || len(page.events) > 0 || page.backward == token || page.backward == "" {
+			return page.events[max(len(page.events)-int(count), 0):], err
 		}
-		request.NextToken = reply.NextBackwardToken
+		token = page.backward
 	}
 }

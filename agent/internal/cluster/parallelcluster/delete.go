@@ -112,7 +112,7 @@ func (p *Provider) checkOwned(ctx context.Context, w *wrapper, t, next *template
 			continue
 		}
 		owner := inner.Tag(cluster.StackTag)
-		if inner.Tag(customResourceTag) == "" || owner != "" && owner != w.name() || inner.CreationTime.Before(w.CreationTime.Time) {
+		if inner.Tag(customResourceTag) == "" || owner != "" && owner != w.name() || inner.CreationTime.Before(w.CreationTime) {
 			return fmt.Errorf("cluster %s was not made by stack %s, yet would be deleted with its resource %s; set that resource's DeletionPolicy property "+
 				"to Retain first, as delete --retain does, or after a failed delete give --retain-resources %[3]s",
 				m.name, w.name(), m.id)

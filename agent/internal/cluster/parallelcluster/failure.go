@@ -100,7 +100,7 @@ func (w *watch) uncut(ctx context.Context, name, cause string) string {
 	for look := 1; ; look++ {
 		names, err := group.latestStreams(ctx, streams)
 		for i := 0; err == nil && i < len(names); i++ {
-			_, err = group.read(ctx, names[i], w.seen[0].Timestamp.Time, "", func(event logEvent) error {
+			_, err = group.read(ctx, names[i], w.seen[0].Timestamp, "", func(event logEvent) error {
 				// A provider may serve several clusters, so the answer that ends like the reason outranks a newer one.
 				matches, matched := strings.Contains(event.Message, end), strings.Contains(newest.Message, end)
 				if refusalIn(event.Message) != "" && (matches && !matched || matches == matched && event.Timestamp >= newest.Timestamp) {
@@ -159,7 +159,7 @@ func (w *watch) headNodeError(ctx context.Context, inner *trail) string {
 	}
 	var since time.Time
 	if w.goal != cloudformation.CreateComplete {
-		since = w.seen[0].Timestamp.Time
+		since = w.seen[0].Timestamp
 	}
 	var text strings.Builder
 	// bootstrap_error_msg is a summary, which mostly points to the first of the others that has anything.

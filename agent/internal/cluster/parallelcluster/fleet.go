@@ -46,7 +46,7 @@ func (c course) includes(status clustertable.FleetStatus) bool {
 }
 
 func (p *Provider) table(name string) clustertable.Table {
-	return clustertable.Table{Client: p.api, Cluster: name}
+	return clustertable.New(p.api.Config, p.api.Retry, name)
 }
 
 // Stop implements cluster.Provider.

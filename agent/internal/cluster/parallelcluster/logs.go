@@ -12,7 +12,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/cloudformation"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
@@ -99,7 +99,7 @@ func (p *Provider) loggingAs(ctx context.Context, logs clusterLogs, node string)
 // findLogs also finds those of a cluster that is gone: by its deleted stack, or else by the group's name.
 func (p *Provider) findLogs(ctx context.Context, name string) (clusterLogs, error) {
 	name, stack, err := p.locate(ctx, name)
-	if err != nil && !awsapi.Denied(err) {
+	if err != nil && !awsenv.IsDenied(err) {
 		return clusterLogs{}, err
 	}
 	live := stack != nil
@@ -114,7 +114,7 @@ func (p *Provider) findLogs(ctx context.Context, name string) (clusterLogs, erro
 	}
 	const stamp = "YYYYMMDDHHMM"
 	prefix := "/aws/parallelcluster/" + name + "-"
-	groups, err := listLogs(ctx, p.api, "DescribeLogGroups", logRequest{GroupPrefix: prefix})
+	groups, err := logGroups(ctx, p.api, prefix)
 	groups = slices.DeleteFunc(groups, func(group string) bool { // demo-2-… is another cluster's
 		return len(group) != len(prefix+stamp) || strings.Trim(group[len(prefix):], "0123456789") != ""
 	})

@@ -229,7 +229,7 @@ func (p *Provider) summary(outer, inner *cloudformation.Stack) cluster.Cluster {
 	described := cluster.Cluster{
 		Name: strings.TrimSuffix(stack.StackName, wrapperSuffix), Provider: cluster.AWS, Region: p.config.Region,
 		Status: string(stack.StackStatus), Reason: p.env.Masker.Mask(stack.StackStatusReason), ManagedBy: "hpc-agent",
-		Stack: stack.StackName, StackID: stack.StackID, Created: stack.CreationTime.Time,
+		Stack: stack.StackName, StackID: stack.StackID, Created: stack.CreationTime,
 	}
 	if inner != nil {
 		described.Name, described.ClusterStatus, described.Version = inner.StackName, string(inner.StackStatus), inner.Tag(versionTag)

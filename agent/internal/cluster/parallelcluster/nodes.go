@@ -4,16 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/url"
 	"path"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/pcconfig"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/clustertable"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
@@ -30,7 +31,7 @@ const (
 // Nodes implements cluster.Provider. It makes only calls that a head node's default role allows.
 func (p *Provider) Nodes(ctx context.Context, name string) (cluster.Nodes, error) {
 	name, stack, err := p.locate(ctx, name)
-	if err != nil && !awsapi.Denied(err) {
+	if err != nil && !awsenv.IsDenied(err) {
 		return cluster.Nodes{}, err
 	}
 	missing := err == nil && stack == nil
@@ -113,62 +114,51 @@ func headVersion(dna *jsondoc.Value, name string) string {
 	return attribute("cluster_config_version")
 }
 
-// An instance is what DescribeInstances says of one.
-type instance struct {
-	ID        string    `xml:"instanceId"`
-	Type      string    `xml:"instanceType"`
-	State     string    `xml:"instanceState>name"`
-	PrivateIP string    `xml:"privateIpAddress"`
-	PublicIP  string    `xml:"ipAddress"`
-	DNSName   string    `xml:"privateDnsName"`
-	Launched  time.Time `xml:"launchTime"`
-	Tags      []struct {
-		Key   string `xml:"key"`
-		Value string `xml:"value"`
-	} `xml:"tagSet>item"`
+func newEC2Client(api awsenv.API) *ec2.Client {
+	return ec2.NewFromConfig(api.ClientConfig(), func(o *ec2.Options) {
+		awsenv.PreferNamedEndpoint(o.BaseEndpoint, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
 }
 
-func (i instance) node() cluster.Node {
+func nodeOf(instance types.Instance) cluster.Node {
 	tags := map[string]string{}
-	for _, tag := range i.Tags {
-		if key, ours := strings.CutPrefix(tag.Key, "parallelcluster:"); ours {
-			tags[key] = tag.Value
+	for _, tag := range instance.Tags {
+		if key, ours := strings.CutPrefix(aws.ToString(tag.Key), "parallelcluster:"); ours {
+			tags[key] = aws.ToString(tag.Value)
 		}
 	}
-	hostname, _, _ := strings.Cut(i.DNSName, ".")
-	return cluster.Node{
-		ID: i.ID, Role: tags["node-type"], Group: cmp.Or(tags["login-nodes-pool-name"], path.Join(tags["queue-name"], tags["compute-resource-name"])),
-		Hostname: hostname, InstanceType: i.Type, State: i.State, PrivateIP: i.PrivateIP, PublicIP: i.PublicIP, Launched: i.Launched,
+	hostname, _, _ := strings.Cut(aws.ToString(instance.PrivateDnsName), ".")
+	node := cluster.Node{
+		ID: aws.ToString(instance.InstanceId), Role: tags["node-type"], Hostname: hostname,
+		Group:        cmp.Or(tags["login-nodes-pool-name"], path.Join(tags["queue-name"], tags["compute-resource-name"])),
+		InstanceType: string(instance.InstanceType), Launched: aws.ToTime(instance.LaunchTime),
+		PrivateIP: aws.ToString(instance.PrivateIpAddress), PublicIP: aws.ToString(instance.PublicIpAddress),
 	}
+	if instance.State != nil {
+		node.State = string(instance.State.Name)
+	}
+	return node
 }
 
 // instances lists a cluster's that have one of the roles and are not terminated, in the order of the roles.
 func (p *Provider) instances(ctx context.Context, name string, roles ...string) ([]cluster.Node, error) {
-	form := url.Values{"MaxResults": {"1000"}}
-	for i, filter := range [][]string{
-		{"tag:parallelcluster:cluster-name", name},
-		append([]string{"tag:parallelcluster:node-type"}, roles...),
-		{"instance-state-name", "pending", "running", "stopping", "stopped"},
-	} {
-		form.Set(fmt.Sprintf("Filter.%d.Name", i+1), filter[0])
-		for j, value := range filter[1:] {
-			form.Set(fmt.Sprintf("Filter.%d.Value.%d", i+1, j+1), value)
-		}
-	}
+	input := &ec2.DescribeInstancesInput{MaxResults: new(int32(1000)), Filters: []types.Filter{
+		{Name: new("tag:parallelcluster:cluster-name"), Values: []string{name}},
+		{Name: new("tag:parallelcluster:node-type"), Values: roles},
+		{Name: new("instance-state-name"), Values: []string{"pending", "running", "stopping", "stopped"}},
+	}}
 	var nodes []cluster.Node
 	for more := true; more; {
-		var page struct {
-			Instances []instance `xml:"reservationSet>item>instancesSet>item"`
-			NextToken string     `xml:"nextToken"`
-		}
-		if err := p.api.Query(ctx, awsapi.EC2(), "DescribeInstances", form, &page); err != nil {
+		page, err := awsenv.Call(ctx, p.api, "DescribeInstances", newEC2Client(p.api).DescribeInstances, input)
+		if err != nil {
 			return nil, err
 		}
-		for _, found := range page.Instances {
-			nodes = append(nodes, found.node())
+		for _, reservation := range page.Reservations {
+			for _, instance := range reservation.Instances {
+				nodes = append(nodes, nodeOf(instance))
+			}
 		}
-		form.Set("NextToken", page.NextToken)
-		more = page.NextToken != ""
+		input.NextToken, more = page.NextToken, aws.ToString(page.NextToken) != ""
 	}
 	slices.SortFunc(nodes, func(a, b cluster.Node) int {
 		return cmp.Or(slices.Index(roles, a.Role)-slices.Index(roles, b.Role), cmp.Compare(a.Group, b.Group), cmp.Compare(a.ID, b.ID))

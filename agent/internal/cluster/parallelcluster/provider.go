@@ -7,7 +7,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/cloudformation"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 )
 
 // DefaultVersion is the ParallelCluster release of a new cluster.
@@ -52,7 +52,7 @@ type Provider struct {
 
 	// These are set by connect.
 	config aws.Config
-	api    awsapi.Client
+	api    awsenv.API
 	stacks cloudformation.Client
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/cloudformation"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
@@ -186,7 +186,7 @@ func (p *Provider) update(ctx context.Context, old *wrapper, next *template.Temp
 	}
 	operation, err := p.start(ctx, old, cloudformation.UpdateComplete, clusterNames(next), input.Token, func() error {
 		err := p.stacks.Update(ctx, input)
-		if awsapi.Code(err) == "ValidationError" && diff(old.template, next) != "" && p.holds(ctx, old.StackID, next) {
+		if awsenv.ErrorCode(err) == "ValidationError" && diff(old.template, next) != "" && p.holds(ctx, old.StackID, next) {
 			return nil // a retry met the update that the first attempt began
 		}
 		return err

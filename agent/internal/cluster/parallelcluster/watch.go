@@ -8,7 +8,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/cloudformation"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/awsapi"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 )
 
 // A watch follows one operation on a wrapper, and on the clusters inside it.
@@ -62,7 +62,7 @@ func (p *Provider) start(ctx context.Context, stack *wrapper, goal cloudformatio
 
 // accepted reports whether a request took effect although it failed, as after a lost reply.
 func (w *watch) accepted(ctx context.Context, token string, failure error) bool {
-	if awsapi.Code(failure) == "TokenAlreadyExistsException" {
+	if awsenv.ErrorCode(failure) == "TokenAlreadyExistsException" {
 		return true
 	}
 	events, _ := w.stacks.Events(ctx, w.id, func(e cloudformation.Event) bool { return e.EventID == w.last })
@@ -107,7 +107,7 @@ func (w *watch) look(ctx context.Context) (cluster.Progress, error) {
 	for _, inner := range w.clusters {
 		fresh = append(fresh, w.follow(ctx, inner)...)
 	}
-	slices.SortStableFunc(fresh, func(a, b cloudformation.Event) int { return a.Timestamp.Compare(b.Timestamp.Time) })
+	slices.SortStableFunc(fresh, func(a, b cloudformation.Event) int { return a.Timestamp.Compare(b.Timestamp) })
 	progress := cluster.Progress{Status: w.name + " is " + string(stack.StackStatus), Done: w.moved(stack) && !stack.StackStatus.InProgress()}
 	for _, event := range fresh {
 		progress.Events = append(progress.Events, cluster.Event{
@@ -126,7 +126,7 @@ func (w *watch) moved(stack *cloudformation.Stack) bool {
 		ended := slices.ContainsFunc(w.seen, func(e cloudformation.Event) bool {
 			return e.OfStack() && e.ResourceStatus == stack.StackStatus
 		})
-		if ended || stack.StackStatus != w.before.StackStatus || !stack.LastUpdatedTime.Equal(w.before.LastUpdatedTime.Time) {
+		if ended || stack.StackStatus != w.before.StackStatus || !stack.LastUpdatedTime.Equal(w.before.LastUpdatedTime) {
 			w.before = nil
 		}
 	}
@@ -165,11 +165,11 @@ func (w *watch) follow(ctx context.Context, inner *trail) []cloudformation.Event
 		}
 	}
 	if inner.id != "" {
-		fresh, err = w.advance(ctx, inner, w.seen[0].Timestamp.Time)
+		fresh, err = w.advance(ctx, inner, w.seen[0].Timestamp)
 	}
 	if err != nil && ctx.Err() == nil {
 		w.env.Warnf("cannot show the events of %s: %v", inner.name, err)
-		inner.blind = awsapi.Code(err) != ""
+		inner.blind = awsenv.ErrorCode(err) != ""
 	}
 	return fresh
 }
