@@ -17,10 +17,12 @@ import (
 
 // ParallelCluster's timer starts this service, and again whenever it has ended. Masking either would fail
 // the last stage of boot, which powers the node off. Without the unit, a drop-in does nothing.
+// Stopping the timer is how ParallelCluster halts a node's updates, so PartOf stops the loop with it.
 // The other settings are those of hpc-agent.service, which has their reasons.
 const timerDropIn = `[Unit]
 ` + marker + `
 After=network.target remote-fs.target
+PartOf=pcluster-check-update.timer
 
 [Service]
 Type=simple
