@@ -19,7 +19,7 @@ func TestNeitherAnotherDocumentNorAnEmptyOneMendsAnInit(t *testing.T) {
 	n.Expect(1, "once", "--skip", "install")
 	n.Expect(0, "once", "--skip", "install", "--metadata", n.Write("motd.json", `{"AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "true"}}}}}`))
 	requireState(n, "failed", "the cause")
-	n.Write("node.json", `{"version": "2"}`)
+	n.Write("node.json", `{"version": "2", "AWS::CloudFormation::Init": {}}`)
 	n.Expect(0, "once", "--skip", "install")
 	requireState(n, "failed", "the cause")
 	assert.Regexp(t, "^dismissed ", n.Expect(0, "retry", "--dismiss").Stdout)

@@ -92,6 +92,7 @@ AWS::CloudFormation::Init:
     files:
       $NODE/site.conf: {content: "licence-server-27000\nsay \"ünïcode\" twice\n"}
       $NODE/cfn/hooks.d/update.conf:
+        mode: "000644"
         content: |
           [update]
           triggers=post.update
