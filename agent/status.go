@@ -56,7 +56,11 @@ func ReadStatus(ctx context.Context, configFile string) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	verdict = verdict.WithOutput()
+	return StatusOf(verdict.WithOutput()), nil
+}
+
+// StatusOf is for hpc-agent's own commands. Other programs cannot make its argument.
+func StatusOf(verdict status.Verdict) Status {
 	shown := Status{
 		State: verdict.State, Error: verdict.Error, Waiting: verdict.Waiting, Follower: verdict.Follower, AppliedVersion: verdict.Applied,
 		LastPoll: verdict.LastPoll, CurrentStep: verdict.Run.Current, Steps: steps(verdict.Run), Hooks: []Hook{},
@@ -64,7 +68,7 @@ func ReadStatus(ctx context.Context, configFile string) (Status, error) {
 	for _, h := range verdict.Hooks {
 		shown.Hooks = append(shown.Hooks, Hook{h.Name, h.State, h.Failures, h.Error, h.LastRun, h.Seconds, h.NextRetry})
 	}
-	return shown, nil
+	return shown
 }
 
 func steps(run record.Run) []Step {

@@ -21,28 +21,33 @@ import (
 
 func (a *app) bundleCommand() *cobra.Command {
 	var output string
-	patience := time.Minute
+	options := bundle.Options{Timeout: time.Minute}
 	command := &cobra.Command{
 		Use: "bundle", Short: "Write an archive for support", Args: cobra.NoArgs,
 		Long: "Write one private .tar.gz with status, history, doctor's findings, versions,\n" +
-			"the configuration, the hooks and the tails of the logs. Run it as root.\n" + bundle.Notice,
+			"the configuration, the hooks and the tails of the logs. Run it as root.\n" +
+			"Metadata and known secrets are masked, and commands' text and output left out.",
 		Example: "  hpc-agent bundle\n  ssh node7 sudo hpc-agent bundle --output - >node7.tar.gz",
-		RunE:    func(command *cobra.Command, _ []string) error { return a.bundle(command.Context(), output, patience) },
+		RunE:    func(command *cobra.Command, _ []string) error { return a.bundle(command.Context(), output, options) },
 	}
 	command.Flags().StringVarP(&output, "output", "o", "", "the `FILE` or folder to write to, or - for stdout")
-	durationFlag(command, &patience, "timeout", "leave out a part that takes longer")
+	command.Flags().BoolVar(&options.WithOutput, "with-output", false, "add commands' output and hooks' actions, which may hold secrets")
+	durationFlag(command, &options.Timeout, "timeout", "leave out a part that takes longer")
 	return command
 }
 
-func (a *app) bundle(ctx context.Context, output string, patience time.Duration) error {
+func (a *app) bundle(ctx context.Context, output string, options bundle.Options) error {
+	options.ConfigFile = a.configFile
 	host, _ := os.Hostname()
 	name := "hpc-agent-" + host + time.Now().UTC().Format("-20060102-150405")
 	output, err := a.bundleOutput(cmp.Or(output, "."), name+".tar.gz")
 	if err != nil {
 		return err
 	}
-	slow := time.AfterFunc(3*time.Second, func() { fmt.Fprintf(a.stderr, "Still gathering; a part that takes over %s is left out\n", patience) })
-	gathered, err := bundle.Gather(ctx, a.configFile, patience)
+	slow := time.AfterFunc(3*time.Second, func() {
+		fmt.Fprintf(a.stderr, "Still gathering; a part that takes over %s is left out\n", options.Timeout)
+	})
+	gathered, err := bundle.Gather(ctx, options)
 	if slow.Stop(); err != nil {
 		return err
 	}
@@ -56,7 +61,7 @@ func (a *app) bundle(ctx context.Context, output string, patience time.Duration)
 		}
 	}
 	if output == "-" {
-		fmt.Fprintln(a.stderr, bundle.Notice)
+		fmt.Fprintln(a.stderr, gathered.Notice)
 		_, err := textfile.Raw(a.stdout).Write(archive)
 		return err
 	}
@@ -67,8 +72,8 @@ func (a *app) bundle(ctx context.Context, output string, patience time.Duration)
 		Output string        `json:"output"`
 		Notice string        `json:"notice"`
 		Files  []bundle.File `json:"files"`
-	}{output, bundle.Notice, gathered.Files}
-	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "Wrote %s\n%s\n", output, bundle.Notice) })
+	}{output, gathered.Notice, gathered.Files}
+	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "Wrote %s\n%s\n", output, gathered.Notice) })
 }
 
 // bundleOutput finds fault with --output before anything is gathered.

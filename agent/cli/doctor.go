@@ -21,7 +21,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			"only the node's fleet report, and exits 1 if a check fails.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			settings, configError := a.settings()
-			checks := doctor.Examine(command.Context(), node.New(settings, node.Logging{NoFiles: true}), configError)
+			checks := doctor.Examine(command.Context(), node.New(settings, node.Logging{NoFiles: true}), configError, true)
 			result := struct {
 				OK     bool           `json:"ok"`
 				Checks []doctor.Check `json:"checks"`

@@ -47,6 +47,9 @@ func (o Outputs) MoveOutOfHook(text string) string {
 	return strings.TrimPrefix(o.moveOut(label+text), label)
 }
 
+// WithoutInlineOutput ends an error's text, of a hook or any other work, where it begins to quote output.
+func WithoutInlineOutput(text string) string { return Outputs{}.MoveOutOfHook(text) }
+
 // MoveOutputOut rewrites the records that quote a command's output, and touches no other. It looks each
 // time, as a hook that upgrades the agent is recorded by the release that ran it.
 func (f Files) MoveOutputOut(ctx context.Context) {

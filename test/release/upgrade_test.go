@@ -247,3 +247,26 @@ func TestAReleasesLogsArePrivateAfterAnUpgrade(t *testing.T) {
 		assert.Equal(t, before, n.Read("log/cfn-init-cmd.log"))
 	})
 }
+
+func TestABundleHoldsNoOutputThatAReleaseStored(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release released.Release) {
+		for name, ending := range map[string]string{"failed": "exit 1", "timed out": "sleep 600"} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				script := "echo printed | tr a-z A-Z; " + ending
+				n := oldNode(t, release, script)
+				n.Configure("metadata: metadata.json\nnode_id: a\ntimeout: 3s")
+				n.expect(0, "once --skip install")
+				n.Write("metadata.json", `{"version": "2", "AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "`+script+`"}}}}}`)
+				n.run("cfn-hup --no-daemon")
+				n.run("once --skip install")
+
+				n.replaceBinary(newBinary(t))
+				n.expect(0, "bundle --output plain.tgz")
+				assert.NotContains(t, clitest.Tool(t, n.Dir, "tar", "-xzOf", "plain.tgz"), "PRINTED")
+				n.expect(0, "bundle --with-output --output whole.tgz")
+				assert.Contains(t, clitest.Tool(t, n.Dir, "tar", "-xzOf", "whole.tgz"), "PRINTED")
+			})
+		}
+	})
+}

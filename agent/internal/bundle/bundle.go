@@ -1,5 +1,6 @@
-// Package bundle gathers what someone else needs to tell why a node misbehaves, without its Metadata or
-// any known secret. It works on a broken node: a part that fails or hangs is named in the manifest.
+// Package bundle gathers what someone else needs to tell why a node misbehaves, without its Metadata,
+// any known secret or, unless asked, commands' text and output.
+// It works on a broken node: a part that fails or hangs is named in the manifest.
 package bundle
 
 import (
@@ -18,9 +19,23 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/version"
 )
 
-// Notice is for whoever is about to pass a bundle on.
-const Notice = "Metadata and known secrets are masked. A command's own output may still hold\n" +
-	"either, so read the archive before you share it."
+// Options say what a bundle holds.
+type Options struct {
+	ConfigFile string
+	// Timeout bounds the wait for each part.
+	Timeout time.Duration
+	// WithOutput adds commands' text and output.
+	WithOutput bool
+}
+
+// notice is for whoever is about to pass a bundle on.
+func (o Options) notice() string {
+	if o.WithOutput {
+		return "Metadata and known secrets are masked. A command's own output may still hold\n" +
+			"either, so read the archive before you share it."
+	}
+	return "Metadata and known secrets are masked. Commands' text and output are left out;\n--with-output adds them."
+}
 
 // Manifest is the first file of a bundle, and lists the others.
 type Manifest struct {
@@ -53,17 +68,17 @@ type Bundle struct {
 	texts map[string]string
 }
 
-// Gather waits for each part no longer than patience. The error is only ever the context's.
-func Gather(ctx context.Context, configFile string, patience time.Duration) (Bundle, error) {
-	parts, hide := gather(ctx, configFile, patience)
-	b := Bundle{Manifest{Created: time.Now().Truncate(time.Second), Agent: version.String(), Notice: Notice}, map[string]string{}}
+// Gather reads the parts and masks them. The error is only ever the context's.
+func Gather(ctx context.Context, options Options) (Bundle, error) {
+	parts, hide := gather(ctx, options)
+	b := Bundle{Manifest{Created: time.Now().Truncate(time.Second), Agent: version.String(), Notice: options.notice()}, map[string]string{}}
 	b.Host, _ = os.Hostname()
 	for _, p := range parts {
 		file := File{Name: p.name, Source: hide.secrets(p.source)}
 		if p.err != nil {
 			file.Problem = hide.text(p.err.Error())
 		} else {
-			b.texts[p.name], file.Cut = p.finish(hide)
+			b.texts[p.name], file.Cut = p.finish(hide, options.WithOutput)
 			file.Bytes = len(b.texts[p.name])
 		}
 		b.Files = append(b.Files, file)

@@ -121,7 +121,7 @@ func TestABundleTellsWhyANodeFailedWithoutItsMetadata(t *testing.T) {
 		require.Contains(t, onNode, text)
 	}
 
-	result := n.Expect(0, "bundle")
+	result := n.Expect(0, "bundle", "--with-output")
 	assert.Contains(t, result.Stdout, "A command's own output may")
 	written, _ := filepath.Glob(n.Path("hpc-agent-*.tar.gz"))
 	require.Len(t, written, 1)
@@ -166,7 +166,8 @@ install: {source: "http://me:LEAK4@127.0.0.1:1/a.tar.gz"}
 		"2026-01-01 00:00:00,000 [DEBUG] Response error: <CanonicalRequest>\nLEAK\n")
 	n.Write("journal", "2026-01-01T00:00:00+0000 node hpc-agent[1]: Command old (run LEAK\n      and LEAK) failed\n")
 
-	u := take(n)
+	take(n).lacks(t, "LEAK", "\x1b", "\x00")
+	u := take(n, "--with-output")
 	u.lacks(t, "LEAK", "\x1b", "\x00")
 	assert.Contains(t, u.texts["config/config.yaml"], "http://127.0.0.1:1/wait?****")
 	assert.Contains(t, u.texts["config/hooks.conf"], "triggers=post.update\n")
@@ -179,7 +180,7 @@ func TestABundleHasTheLogOfParallelClustersTimerIfThereIsOne(t *testing.T) {
 	const name = "logs/pcluster-check-update.log"
 	assert.NotContains(t, take(n).files, name)
 	n.Write("log/parallelcluster/pcluster-check-update.log", "Chef failed with DB_PASSWORD=LEAK\n")
-	assert.Equal(t, "Chef failed with DB_PASSWORD=****\n", take(n).texts[name])
+	assert.Equal(t, "Chef failed with DB_PASSWORD=****\n", take(n, "--with-output").texts[name])
 }
 
 func TestABrokenNodeStillGivesABundle(t *testing.T) {
@@ -192,7 +193,7 @@ func TestABrokenNodeStillGivesABundle(t *testing.T) {
 	n.Write("cfn/hooks.d/binary", "\xff\x00")
 	require.NoError(t, syscall.Mkfifo(n.Path("log/cfn-hup.log"), 0o644))
 
-	u := take(n, "--timeout", "2s")
+	u := take(n, "--with-output", "--timeout", "2s")
 	assert.Contains(t, u.texts["status.json"], "boot.json is damaged")
 	assert.Contains(t, u.texts["status.json"], "is not a duration")
 	assert.Equal(t, "saw [metadata] and ****\n", u.texts["logs/cfn-init.log"])
@@ -232,7 +233,7 @@ func TestABundleIsBounded(t *testing.T) {
 	for i := range 60 {
 		n.Write(fmt.Sprintf("cfn/hooks.d/%02d.conf", i), "# empty\n")
 	}
-	u := take(n)
+	u := take(n, "--with-output")
 	log := u.texts["logs/cfn-init.log"]
 	assert.InDelta(t, 1<<20-50, len(log), 50)
 	assert.True(t, strings.HasPrefix(log, "2026-") && strings.HasSuffix(log, "the last line\n"))

@@ -24,6 +24,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 	"github.com/hpc-agent/hpc-agent/internal/version"
@@ -56,7 +57,8 @@ func within[T any](ctx context.Context, patience time.Duration, call func(contex
 
 // gather reads the parts side by side, and then learns what to hide in them: Metadata that arrives
 // meanwhile is known by the time that a log which quotes it is masked.
-func gather(ctx context.Context, configFile string, patience time.Duration) ([]part, *hider) {
+func gather(ctx context.Context, options Options) ([]part, *hider) {
+	configFile, patience := options.ConfigFile, options.Timeout
 	briefly := min(patience, fileTime)
 	settings, configError := within(ctx, briefly, func(context.Context) (config.Settings, error) {
 		settings, _, err := config.Load(config.Options{File: configFile})
@@ -69,15 +71,24 @@ func gather(ctx context.Context, configFile string, patience time.Duration) ([]p
 	examined := newNode()
 	parts := []part{
 		result("versions.json", "", func(context.Context) (any, error) { return readVersions(settings.Paths), nil }),
-		result("status.json", "hpc-agent status", func(ctx context.Context) (any, error) { return agent.ReadStatus(ctx, configFile) }),
+		result("status.json", "hpc-agent status", func(ctx context.Context) (any, error) {
+			verdict, err := status.Read(ctx, configFile)
+			if err == nil && options.WithOutput {
+				verdict = verdict.WithOutput()
+			}
+			return agent.StatusOf(verdict), err
+		}),
 		result("history.json", "hpc-agent history", func(ctx context.Context) (any, error) {
-			return history{backlog.History(ctx, newNode())}, nil
+			if options.WithOutput {
+				return history{backlog.History(ctx, newNode())}, nil
+			}
+			return history{backlog.PublicHistory(ctx, newNode())}, nil
 		}),
 		result("doctor.json", "hpc-agent doctor", func(ctx context.Context) (any, error) {
-			return findings{doctor.Examine(ctx, examined, configError)}, nil
+			return findings{doctor.Examine(ctx, examined, configError, options.WithOutput)}, nil
 		}),
 		result("records.json", examined.Files.Dir, func(context.Context) (any, error) { return listRecords(examined.Files.Dir) }),
-		configuration("config.yaml", cmp.Or(configFile, os.Getenv(config.Variable), config.DefaultFile)),
+		configuration(configText, "config.yaml", cmp.Or(configFile, os.Getenv(config.Variable), config.DefaultFile)),
 	}
 	parts = slices.Concat(parts, hookFiles(ctx, newNode(), briefly), logTails(examined))
 
@@ -94,7 +105,7 @@ func gather(ctx context.Context, configFile string, patience time.Duration) ([]p
 		if blind != nil && p.err == nil && p.kind != jsonResult {
 			parts[i].err = fmt.Errorf("left out, as what to mask in it is not known: %w", blind)
 		}
-		if p.kind == configText {
+		if p.kind == configText || p.kind == hookText {
 			known.spare(strings.Split(p.text, "\n")...) // Metadata usually wrote the hook files
 		}
 	}
@@ -113,8 +124,8 @@ func result(name, source string, get func(context.Context) (any, error)) part {
 }
 
 // configuration decodes the file as its reader does, or a secret in UTF-16 would go unrecognised.
-func configuration(name, path string) part {
-	return part{name: "config/" + textfile.Printable(name), source: path, kind: configText, read: func(context.Context) (string, error) {
+func configuration(kind kind, name, path string) part {
+	return part{name: "config/" + textfile.Printable(name), source: path, kind: kind, read: func(context.Context) (string, error) {
 		text, err := textfile.Read(path)
 		return strings.ReplaceAll(string(text), "\r\n", "\n"), err
 	}}
@@ -128,7 +139,7 @@ func hookFiles(ctx context.Context, n *node.Node, patience time.Duration) (parts
 	}
 	for _, path := range paths {
 		name, _ := filepath.Rel(dir, path)
-		parts = append(parts, configuration(name, path))
+		parts = append(parts, configuration(hookText, name, path))
 	}
 	if err != nil {
 		parts = append(parts, part{name: "config/hooks.d", source: dir, read: func(context.Context) (string, error) { return "", err }})

@@ -23,20 +23,23 @@ const readAhead = 2 * longestPart
 
 func logTails(n *node.Node) (parts []part) {
 	dir := n.Settings.Paths.Log
-	file := func(path string, filter func(string) string) {
-		parts = append(parts, part{name: "logs/" + filepath.Base(path), source: path, kind: logTail, read: func(context.Context) (string, error) {
+	file := func(path string, kind kind) {
+		parts = append(parts, part{name: "logs/" + filepath.Base(path), source: path, kind: kind, read: func(context.Context) (string, error) {
 			text, err := tail(path, readAhead)
 			if err == nil && len(text) < longestPart {
 				rotated, _ := tail(path+".1", readAhead-len(text))
 				text = rotated + text
 			}
-			return filter(text), err
+			if kind == wireTail {
+				text = statusLines(text)
+			}
+			return text, err
 		}})
 	}
 	for _, name := range []string{"cfn-init.log", "cfn-init-cmd.log", "cfn-hup.log", logs.TimerLog} {
-		file(filepath.Join(dir, name), func(text string) string { return text })
+		file(filepath.Join(dir, name), logTail)
 	}
-	file(filepath.Join(dir, "cfn-wire.log"), statusLines)
+	file(filepath.Join(dir, "cfn-wire.log"), wireTail)
 	args := strings.Fields("journalctl --unit hpc-agent --lines 2000 --output short-iso --no-pager --quiet")
 	return append(parts, part{name: "logs/journal.log", source: strings.Join(args, " "), kind: logTail, read: func(ctx context.Context) (string, error) {
 		if _, err := exec.LookPath(args[0]); err != nil {

@@ -20,8 +20,11 @@ type kind int
 
 const (
 	configText kind = iota
+	hookText
 	jsonResult
 	logTail
+	// wireTail is a log that quotes no command.
+	wireTail
 )
 
 // part is one file of a bundle, before it is masked.
@@ -35,16 +38,28 @@ type part struct {
 }
 
 // finish masks before it cuts, as half of a secret would not be recognised.
-func (p part) finish(hide *hider) (text string, cut bool) {
+func (p part) finish(hide *hider, withOutput bool) (text string, cut bool) {
+	text = p.text
+	switch {
+	case p.kind == logTail && withOutput:
+		text = withoutCommands(text)
+	case p.kind == logTail:
+		text = outline(text)
+	case p.kind == hookText && !withOutput:
+		text = withoutActions(text)
+	}
 	switch p.kind {
-	case logTail:
-		text = textfile.Escaped(hide.text(withoutCommands(p.text)))
+	case logTail, wireTail:
+		text = textfile.Escaped(hide.text(text))
 		return lastLines(text, longestPart), max(len(text), len(p.text)) > longestPart
-	case configText:
-		return firstLines(textfile.Escaped(hide.text(p.text)), longestConfigFile)
+	case configText, hookText:
+		return firstLines(textfile.Escaped(hide.text(text)), longestConfigFile)
 	}
 	value, _ := jsondoc.ParseJSON([]byte(p.text)) // json.Marshal wrote it
 	template.Walk(value, fault.Place{}, func(v *jsondoc.Value, _ fault.Place) {
+		if !withOutput {
+			dropOutput(v)
+		}
 		if v.Is(jsondoc.String) {
 			v.Text = hide.text(v.Text)
 		}

@@ -50,8 +50,9 @@ type exam struct {
 	checks []Check
 }
 
-// Examine runs every check. configError is what loading the config file said.
-func Examine(ctx context.Context, n *node.Node, configError error) []Check {
+// Examine runs every check. configError is what loading the config file said. With withOutput, a
+// failure quotes what the command printed, if this process may read that.
+func Examine(ctx context.Context, n *node.Node, configError error, withOutput bool) []Check {
 	e := &exam{node: n}
 	n.LoadProfiles(ctx)
 	e.add("config", e.config(configError))
@@ -63,6 +64,9 @@ func Examine(ctx context.Context, n *node.Node, configError error) []Check {
 	e.add("role", e.role(ctx))
 	e.cloud(ctx)
 	verdict := status.Judge(ctx, n, nil)
+	if withOutput {
+		verdict = verdict.WithOutput()
+	}
 	e.add("loop", loop(verdict))
 	e.add("updates", updates(verdict))
 	e.add("slurm", e.slurm(ctx))
