@@ -20,8 +20,9 @@ const (
 	// Group is that of the CloudWatch agent, which ships the logs. They get it where it exists.
 	Group = "cwagent"
 
-	// TimerLog and RunnerLog are where ParallelCluster's systemd unit and supervisord keep the loop's stderr.
-	TimerLog  = "parallelcluster/pcluster-check-update.log"
+	// TimerLog is where ParallelCluster's systemd unit keeps the loop's stderr.
+	TimerLog = "parallelcluster/pcluster-check-update.log"
+	// RunnerLog is where its supervisord does.
 	RunnerLog = "parallelcluster/cfn-hup-runner.log"
 )
 
