@@ -21,7 +21,8 @@ const endedEarly = `timed out after [\w.]+|context canceled|context deadline exc
 
 // inlineOutput matches, as its first group, the last public words of such an error.
 var inlineOutput = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(exit status \d+|(?:^hook|failed|for Command [^\n]*?|/(?:packages|services|users|groups)/[^\n]*?): (?:` + endedEarly + `)): |` +
+	return regexp.MustCompile(`(exit status \d+|signalled FAILURE to [^:\n]*|` +
+		`(?:^hook|failed|for Command [^\n]*?|/(?:packages|services|users|groups)/[^\n]*?): (?:` + endedEarly + `)): |` +
 		`()(?:; the journal of \S+ ends: |\n\S+ ends:\n)`)
 })
 
