@@ -170,7 +170,8 @@ func (n *timerNode) goDownInMidUpdate(powerCut bool) {
 	n.expectChef("v4")
 	n.write(firstBootID, 0o644, n.read(bootIDFile))
 	if powerCut {
-		n.sh("systemctl stop " + timerUnit + "; systemctl kill --signal=KILL " + timerService + "; systemctl kill --signal=KILL 'hpc-agent-worker-*'")
+		// Without that mode the loop would be stopped in good order along with the timer.
+		n.sh("systemctl stop --job-mode=ignore-dependencies " + timerUnit + "; systemctl kill --signal=KILL " + timerService + "; systemctl kill --signal=KILL 'hpc-agent-worker-*'")
 	}
 }
 
