@@ -201,6 +201,7 @@ func TestAWSTemplateParameters(t *testing.T) {
 
 func TestAWSLargeTemplateGoesThroughABucket(t *testing.T) {
 	u, cloud := onAWS(t)
+	u.Setenv("AWS_USE_FIPS_ENDPOINT=true") // which the named endpoint outranks, for S3 too
 	u.edit("slurm.yaml", "${HOME}", strings.Repeat("x", 60_000))
 	u.do(2, createDemo, "--bucket")
 	u.do(0, createDemo+" --bucket site")

@@ -21,6 +21,7 @@ func S3(loaded aws.Config) *s3.Client {
 	return s3.NewFromConfig(loaded, func(o *s3.Options) {
 		o.Region = cmp.Or(o.Region, DefaultRegion)
 		o.DisableLogOutputChecksumValidationSkipped = true
+		PreferNamedEndpoint(o.BaseEndpoint, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 		endpoint, err := url.Parse(aws.ToString(o.BaseEndpoint))
 		if err != nil || endpoint.Host == "" {
 			return
