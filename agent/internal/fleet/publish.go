@@ -15,6 +15,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
+	"github.com/hpc-agent/hpc-agent/internal/text/template"
 )
 
 // Publisher copies a document, or a stack's resources, to where nodes read it.
@@ -24,6 +25,7 @@ type Publisher struct {
 	Resources []string
 	To        *Destination
 	// Replace allows leaving out resources that were published from a stack before, or a file's Init key.
+	// It also allows a file that looks like parameters.
 	Replace bool
 	// AppliesInit says that the nodes are known to apply the document's Init key.
 	AppliesInit bool
@@ -199,7 +201,7 @@ func (p Publisher) mayReplace(ctx context.Context, before shared, after *metadat
 }
 
 // checkInit refuses a file without an Init key where nodes apply one, as they would do nothing and report
-// themselves current. The document before, which may be nil, shows whether they do.
+// themselves current. The document before, which may be nil, shows whether they do. A parameter file needs no such sign.
 func (p Publisher) checkInit(before, after *metadata.Document) error {
 	isRollback := p.From == nil
 	if isRollback || after.FromStack() {
@@ -210,7 +212,15 @@ func (p Publisher) checkInit(before, after *metadata.Document) error {
 	if p.AppliesInit && !hasInit {
 		return fault.Inputf("nothing was published: the file has no %s,\nand updates.configsets asks for one; check that it is the right file", plan.InitKey)
 	}
-	if before == nil || p.Replace {
+	if p.Replace {
+		return nil
+	}
+	wasAllowed := before != nil && template.IsParameterFile(before.Root)
+	if !wasAllowed && template.IsParameterFile(after.Root) {
+		return fault.Inputf("nothing was published: the file has no %s, and\n"+
+			"looks like one for --params; check that it is the right file, or give --replace\nif it is for hooks alone", plan.InitKey)
+	}
+	if before == nil {
 		return nil
 	}
 	for name, old := range before.Snapshots() {

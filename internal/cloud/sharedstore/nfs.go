@@ -102,7 +102,7 @@ func delegated(name string) string {
 
 // What to do on an NFS server that refuses root.
 const (
-	toRead  = "let others read it (chmod o+rX), which a publish keeps"
+	toRead  = "give it the nodes' group, and let that read it (chmod g+rX), which a publish keeps"
 	toWrite = "create the reports' folder for that user (install -d -o nobody); publish on the server itself"
 )
 
