@@ -56,7 +56,7 @@ soak:
 
 # A simulation of 10,000 nodes on a virtual clock, and `fleet status` over as many real files.
 bench-fleet:
-	go test -tags bench -count=1 -timeout 30m -v -run Simulation -bench Status -benchtime 5x ./agent/internal/fleet/
+	go test -tags bench -count=1 -timeout 30m -v -run Simulation -bench Status -benchtime 5x ./hup/ ./agent/internal/fleet/
 
 # The linter caches file paths, so a cache shared with another checkout points at files that are gone.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache

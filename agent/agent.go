@@ -9,10 +9,10 @@ import (
 	"io"
 	"time"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/stages"
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher"
+	"github.com/hpc-agent/hpc-agent/agent/internal/start"
+	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -47,8 +47,8 @@ type Options struct {
 	Binary string
 }
 
-func (o Options) flags() stages.Flags {
-	return stages.Flags{
+func (o Options) flags() start.Flags {
+	return start.Flags{
 		ConfigFile: o.ConfigFile, Stack: o.Stack, Resource: o.Resource, Metadata: o.Metadata, ConfigSets: o.ConfigSets,
 		Signal: o.Signal, Region: o.Region, Role: o.Role, URL: o.URL, Timeout: o.Timeout, Interval: o.Interval, Skip: o.Skip,
 		Binary: o.Binary,
@@ -58,12 +58,12 @@ func (o Options) flags() stages.Flags {
 // Once bootstraps the node: install, init, signal and one pass over the hooks, each if it is called for.
 // It returns the steps that ran, even with an error.
 func Once(ctx context.Context, options Options) ([]Step, error) {
-	run, err := stages.Once(ctx, options.flags(), node.Logging{Console: options.Log})
+	run, err := start.Once(ctx, options.flags(), node.Logging{Console: options.Log})
 	return steps(run), err
 }
 
 // Run bootstraps the node unless that has been done on this instance, then follows its hooks until ctx
 // ends. Unlike `hpc-agent run`, it runs hooks in the calling process, and ends them with ctx.
 func Run(ctx context.Context, options Options) error {
-	return watcher.Serve(ctx, options.flags(), node.Logging{Console: options.Log}, watcher.Options{Role: record.Runner})
+	return start.Run(ctx, options.flags(), node.Logging{Console: options.Log}, hup.Loop{Role: state.Runner})
 }

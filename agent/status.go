@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 )
 
@@ -52,26 +52,26 @@ type Hook struct {
 
 // ReadStatus changes nothing, and needs no root. An empty configFile means the usual one.
 func ReadStatus(ctx context.Context, configFile string) (Status, error) {
-	verdict, err := status.Read(ctx, configFile)
+	judged, err := status.Read(ctx, configFile)
 	if err != nil {
 		return Status{}, err
 	}
-	return StatusOf(verdict.WithOutput()), nil
+	return StatusOf(judged.WithOutput()), nil
 }
 
 // StatusOf is for hpc-agent's own commands. Other programs cannot make its argument.
-func StatusOf(verdict status.Verdict) Status {
+func StatusOf(judged status.Status) Status {
 	shown := Status{
-		State: verdict.State, Error: verdict.Error, Waiting: verdict.Waiting, Follower: verdict.Follower, AppliedVersion: verdict.Applied,
-		LastPoll: verdict.LastPoll, CurrentStep: verdict.Run.Current, Steps: steps(verdict.Run), Hooks: []Hook{},
+		State: judged.State, Error: judged.Error, Waiting: judged.Waiting, Follower: judged.Follower, AppliedVersion: judged.Applied,
+		LastPoll: judged.LastPoll, CurrentStep: judged.Run.Current, Steps: steps(judged.Run), Hooks: []Hook{},
 	}
-	for _, h := range verdict.Hooks {
-		shown.Hooks = append(shown.Hooks, Hook{h.Name, h.State, h.Failures, h.Error, h.LastRun, h.Seconds, h.NextRetry})
+	for _, h := range judged.Hooks {
+		shown.Hooks = append(shown.Hooks, Hook{h.Source, h.State, h.Attempt.Failures, h.Error, h.LastRun, h.Seconds, h.NextRetry})
 	}
 	return shown
 }
 
-func steps(run record.Run) []Step {
+func steps(run state.Run) []Step {
 	converted := make([]Step, len(run.Steps))
 	for i, step := range run.Steps {
 		converted[i] = Step(step)

@@ -11,13 +11,11 @@ import (
 	"strings"
 
 	"github.com/hpc-agent/hpc-agent/bootstrap/internal/recipe"
-	"github.com/hpc-agent/hpc-agent/internal/backlog"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/fetch"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
 
@@ -113,15 +111,9 @@ func (o Options) call(ctx context.Context, entry func(context.Context, recipe.Op
 	})
 	if err == nil && !o.DryRun {
 		// Whichever of the two this was, no failed install is left on the node.
-		book := backlog.Open(ctx, node.New(settings, node.Logging{NoFiles: true}))
-		_ = book.Clear(ctx, func(job record.Job) bool { return job.Kind == record.Install })
+		_ = forgetFailedInstall(ctx, node.New(settings, node.Logging{NoFiles: true}))
 	}
 	// Empty lists, so that scripts need not tell them from null.
 	done.Steps, done.Notes = append([]string{}, done.Steps...), append([]string{}, done.Notes...)
 	return Result(done), err
-}
-
-// ForNode is how hpc-agent's own bootstrap installs. Other programs cannot make its argument.
-func ForNode(n *node.Node) recipe.Stage {
-	return recipe.Stage{Options: recipe.Options{Settings: n.Settings, Logs: n.Logs, Masker: n.Masker, IMDS: n.IMDS}}
 }

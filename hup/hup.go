@@ -1,6 +1,7 @@
 // Package hup is cfn-hup as a library: it reads hook configuration and makes one pass over the hooks.
 //
-// A hook's value is committed only after its action succeeds, in the Python tools' own state file.
+// A hook's value is committed only after its action succeeds, and is then exported to the Python tools' state file.
+// What takes a node, such as the resident Loop, is for hpc-agent's own commands.
 package hup
 
 import (
@@ -8,11 +9,9 @@ import (
 	"context"
 	"io"
 
-	"github.com/hpc-agent/hpc-agent/hup/internal/hooks"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -62,21 +61,18 @@ func Pass(ctx context.Context, options Options) ([]Result, error) {
 	if err := report.Err(); err != nil {
 		return nil, n.Masker.Error(err)
 	}
-	summary, err := ForNode(n).Pass(ctx, loaded, nil)
+	summary, err := ForNode(n).Pass(ctx, loaded)
 	var results []Result
-	for _, h := range summary.Hooks {
-		results = append(results, Result{h.Name, h.State == record.Current, h.Failures, n.Files.Outputs.Reveal(h.Error)})
+	for _, h := range summary.Results {
+		results = append(results, Result{h.Source, h.State == state.Current, h.Attempt.Failures, n.Store.Outputs.Reveal(h.Error)})
 	}
-	return results, n.Masker.Error(cmp.Or(err, record.Pass{Error: summary.Error}.Problem(n.Files.Outputs)))
+	return results, n.Masker.Error(cmp.Or(err, summary.Error))
 }
 
-// ForNode is how hpc-agent's own commands reach the hooks. Other programs cannot make its argument.
-func ForNode(n *node.Node) hooks.Hooks { return hooks.Hooks{Node: n} }
-
-func open(options Options) (*node.Node, hook.Config, fault.Report) {
+func open(options Options) (*node.Node, Config, fault.Report) {
 	settings, _, err := config.Load(config.Options{File: options.ConfigFile, AtBoot: true})
 	n := node.New(settings, node.Logging{Console: options.Log, Hup: true})
-	loaded, report := ForNode(n).Load(cmp.Or(options.Dir, settings.Paths.Cfn), hook.Needs{})
+	loaded, report := ForNode(n).Load(cmp.Or(options.Dir, settings.Paths.Cfn), Needs{})
 	if err != nil {
 		report.Errorf(fault.Place{}, "%v", err)
 	}

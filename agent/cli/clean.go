@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher"
+	"github.com/hpc-agent/hpc-agent/agent/internal/clean"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 )
@@ -26,7 +26,8 @@ func (a *app) cleanCommand() *cobra.Command {
 			var result struct {
 				Removed []string `json:"removed"`
 			}
-			if result.Removed, err = watcher.Clean(settings, logs); err != nil {
+			result.Removed, err = clean.Run(command.Context(), node.New(settings, node.Logging{NoFiles: true}), logs)
+			if err != nil {
 				return err
 			}
 			if settings.MetricsFile = ""; settings.WritesReports() {

@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cfntools"
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher"
+	"github.com/hpc-agent/hpc-agent/agent/internal/start"
+	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/node"
@@ -58,8 +59,8 @@ func Main(ctx context.Context, commandLine []string) int {
 		if tool, named := cfntools.Find(args[0]); named {
 			return tool.Main(ctx, args[1:])
 		}
-		if args[0] == watcher.WorkerArgument {
-			return watcher.Work(ctx, os.Stdin, os.Stdout)
+		if args[0] == change.WorkerArgument {
+			return start.Worker(ctx)
 		}
 	}
 	return run(ctx, args)

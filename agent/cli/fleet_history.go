@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/preview"
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/preview"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"

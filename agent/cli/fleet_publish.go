@@ -14,11 +14,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher/schedule"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
+	"github.com/hpc-agent/hpc-agent/internal/host/schedule"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
@@ -149,7 +148,7 @@ func (f publishFlags) document(ctx context.Context, n *node.Node) (metadata.Sour
 // vouchesFor reports whether a file is spared the check of who can write it. In a hook and with --interval
 // nobody watches, so only a pipe that the caller has handed over is.
 func (f publishFlags) vouchesFor(file string) bool {
-	if _, inHook := hook.Enclosing(); !inHook && f.interval == 0 {
+	if _, inHook := node.Enclosing(); !inHook && f.interval == 0 {
 		return true
 	}
 	if file != "/dev/stdin" && filepath.Dir(file) != "/dev/fd" {
@@ -175,7 +174,7 @@ func (a *app) publishOnce(ctx context.Context, publisher fleet.Publisher, timeou
 		return err
 	}
 	// Nobody reads a hook's warnings, and one that succeeds is not run again.
-	if _, inHook := hook.Enclosing(); inHook && result.Untrusted {
+	if _, inHook := node.Enclosing(); inHook && result.Untrusted {
 		return fmt.Errorf("nodes will not use %s", result.To)
 	}
 	if len(result.InProgress) == 0 {

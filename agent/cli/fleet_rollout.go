@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
@@ -47,7 +46,7 @@ func (f stagingFlags) staging(command *cobra.Command) (*fleet.Staging, error) {
 	if given("waves") && len(f.waves) == 0 || given("canary") && len(f.canaries) == 0 {
 		return nil, fault.Inputf("--waves and --canary cannot be empty")
 	}
-	if _, inHook := hook.Enclosing(); inHook || given("interval") {
+	if _, inHook := node.Enclosing(); inHook || given("interval") {
 		return nil, fault.Inputf("waves cannot be run from a hook or with --interval:\nboth try again, and so would take a bad document from node to node")
 	}
 	staging := &fleet.Staging{Canaries: f.canaries, Soak: f.soak}

@@ -8,9 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/internal/backlog"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 func (a *app) historyCommand() *cobra.Command {
@@ -26,8 +25,8 @@ func (a *app) historyCommand() *cobra.Command {
 				return err
 			}
 			result := struct {
-				Entries []record.Entry `json:"entries"`
-			}{backlog.History(command.Context(), n)}
+				Entries []state.Entry `json:"entries"`
+			}{n.Store.History(command.Context(), n.Store.Outputs.Reveal)}
 			return a.print(result, func(w io.Writer) { printHistory(w, result.Entries, all) })
 		},
 	}
@@ -35,7 +34,7 @@ func (a *app) historyCommand() *cobra.Command {
 	return command
 }
 
-func printHistory(out io.Writer, entries []record.Entry, all bool) {
+func printHistory(out io.Writer, entries []state.Entry, all bool) {
 	const shown = 20
 	if len(entries) == 0 {
 		fmt.Fprintln(out, "Nothing has run on this node.")

@@ -7,13 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/stages"
+	"github.com/hpc-agent/hpc-agent/agent/internal/start"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 func (a *app) onceCommand() *cobra.Command {
-	var flags stages.Flags
+	var flags start.Flags
 	command := &cobra.Command{
 		Use: "once", Short: "Bootstrap this node", Args: cobra.NoArgs,
 		Long: "Bootstrap this node under one timeout. The stages are install (if not yet\n" +
@@ -22,14 +22,14 @@ func (a *app) onceCommand() *cobra.Command {
 		Example: "  hpc-agent once --stack demo --resource Node --signal Node\n  hpc-agent once --skip install --metadata node.yaml",
 		RunE: func(command *cobra.Command, _ []string) error {
 			flags.ConfigFile = a.configFile
-			run, err := stages.Once(command.Context(), flags, node.Logging{Console: a.stderr, Verbose: a.verbose})
+			run, err := start.Once(command.Context(), flags, node.Logging{Console: a.stderr, Verbose: a.verbose})
 			result := struct {
-				State string        `json:"state"`
-				Error string        `json:"error"`
-				Steps []record.Step `json:"steps"`
-			}{State: record.OK, Steps: append([]record.Step{}, run.Steps...)}
+				State string       `json:"state"`
+				Error string       `json:"error"`
+				Steps []state.Step `json:"steps"`
+			}{State: state.OK, Steps: append([]state.Step{}, run.Steps...)}
 			if err != nil {
-				result.State, result.Error = record.Failed, err.Error()
+				result.State, result.Error = state.Failed, err.Error()
 			}
 			return cmp.Or(err, a.print(result, func(w io.Writer) {
 				if err == nil {
@@ -44,7 +44,7 @@ func (a *app) onceCommand() *cobra.Command {
 }
 
 // bootFlags are those that once and run share.
-func bootFlags(command *cobra.Command, f *stages.Flags) {
+func bootFlags(command *cobra.Command, f *start.Flags) {
 	flags := command.Flags()
 	flags.StringVar(&f.Stack, "stack", "", "the stack's `NAME` or ARN")
 	flags.StringVar(&f.Resource, "resource", "", "logical `ID` of the resource whose metadata is applied")

@@ -8,17 +8,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher"
 	"github.com/hpc-agent/hpc-agent/hup"
+	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 func (a *app) pauseCommand() *cobra.Command {
-	var pause record.Pause
+	var pause state.Pause
 	var length, timeout time.Duration
 	command := &cobra.Command{
 		Use: "pause", Short: "Pause this node's updates until resume", Args: cobra.NoArgs,
@@ -36,7 +36,7 @@ func (a *app) pauseCommand() *cobra.Command {
 			if pause.At = time.Now(); length > 0 {
 				pause.Until = pause.At.Add(length)
 			}
-			n, err := a.editPauses(ctx, func(n *node.Node) ([]record.Pause, error) {
+			n, err := a.editPauses(ctx, func(n *node.Node) ([]state.Pause, error) {
 				pause.Reason = fault.Shorten(n.Masker.Mask(pause.Reason), 200)
 				return gate.Pause(ctx, n, pause)
 			})
@@ -46,15 +46,11 @@ func (a *app) pauseCommand() *cobra.Command {
 			if n.Settings.Paths.IsParallelCluster() {
 				a.warn("this holds ParallelCluster's own updates too; it rolls one back if a node has not applied it in 15 minutes")
 			}
-			if hup.ForNode(n).Inside() {
+			if change.InHook(ctx, n) {
 				return nil
 			}
-			for _, track := range []record.Track{n.Files.Track, n.Files.Timer} {
-				release, err := track.PassLock.Wait(ctx, func() { fmt.Fprintln(a.stderr, "Waiting for the running update to end") })
-				if err != nil {
-					return fmt.Errorf("updates are paused, but one is still running: %w", err)
-				}
-				release()
+			if err := change.AwaitQuiet(ctx, n, func() { fmt.Fprintln(a.stderr, "Waiting for the running update to end") }); err != nil {
+				return fmt.Errorf("updates are paused, but one is still running: %w", err)
 			}
 			return nil
 		},
@@ -76,7 +72,7 @@ func (a *app) resumeCommand() *cobra.Command {
 			if command.Flags().Changed("id") && id == "" {
 				return fault.Inputf("--id is empty; leave it out to end every pause")
 			}
-			_, err := a.editPauses(command.Context(), func(n *node.Node) ([]record.Pause, error) { return gate.Resume(command.Context(), n, id) })
+			_, err := a.editPauses(command.Context(), func(n *node.Node) ([]state.Pause, error) { return gate.Resume(command.Context(), n, id) })
 			return err
 		},
 	}
@@ -84,19 +80,19 @@ func (a *app) resumeCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) editPauses(ctx context.Context, edit func(*node.Node) ([]record.Pause, error)) (*node.Node, error) {
+func (a *app) editPauses(ctx context.Context, edit func(*node.Node) ([]state.Pause, error)) (*node.Node, error) {
 	n, err := a.ownNode(node.Logging{Console: a.stderr, NoFiles: true})
 	if err != nil {
 		return n, err
 	}
 	var result struct {
-		Pauses []record.Pause `json:"pauses"`
+		Pauses []state.Pause `json:"pauses"`
 	}
 	if result.Pauses, err = edit(n); err != nil {
 		return n, err
 	}
 	if status.Judge(ctx, n, nil).Held {
-		watcher.Wake(n.Files)
+		hup.ForNode(n).Wake(ctx)
 	}
 	status.ReportOnce(ctx, n, nil)
 	return n, a.print(result, func(w io.Writer) {

@@ -7,13 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit"
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/apply"
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/preview"
 	"github.com/hpc-agent/hpc-agent/hup"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/apply"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/preview"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
@@ -29,13 +28,13 @@ type planFlags struct {
 }
 
 type planResult struct {
-	Configs    []string       `json:"configs"`
-	Steps      []preview.Step `json:"steps"`
-	Hooks      []hook.Hook    `json:"hooks"`
-	Unresolved []string       `json:"unresolved"`
-	Missing    []string       `json:"missing,omitempty"`
-	Errors     []string       `json:"errors"`
-	Warnings   []string       `json:"warnings"`
+	Configs    []string             `json:"configs"`
+	Steps      []preview.Step       `json:"steps"`
+	Hooks      []hup.ConfiguredHook `json:"hooks"`
+	Unresolved []string             `json:"unresolved"`
+	Missing    []string             `json:"missing,omitempty"`
+	Errors     []string             `json:"errors"`
+	Warnings   []string             `json:"warnings"`
 
 	// nothing says why there are no steps, if that is no fault.
 	nothing    string
@@ -128,7 +127,7 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 	n := node.New(settings, node.Logging{Console: a.stderr, Verbose: a.verbose, NoFiles: true})
 	a.masker = n.Masker
 
-	result := planResult{Hooks: []hook.Hook{}, check: f.check}
+	result := planResult{Hooks: []hup.ConfiguredHook{}, check: f.check}
 	inspector := apply.Engine{Runner: n.Runner, Logs: n.Logs, Masker: n.Masker, Network: n.Network(settings.Region), IMDS: n.IMDS}.Inspector()
 	var trial plan.Trial
 	switch snapshot, err := result.readDocument(ctx, n, f); {
@@ -174,7 +173,7 @@ var errNoDocument = errors.New("no document")
 func (r *planResult) readDocument(ctx context.Context, n *node.Node, f planFlags) (metadata.Snapshot, error) {
 	switch {
 	case f.checksLastApplied():
-		snapshot, sets, err := cfninit.LastApplied(n)
+		snapshot, sets, err := cfninit.LastApplied(ctx, n)
 		if f.configSets == "" && sets != nil {
 			n.Settings.Init.ConfigSets = sets
 		}
@@ -204,7 +203,7 @@ func (r *planResult) describe(ctx context.Context, trial plan.Trial, previewer p
 
 func (r *planResult) addHooks(n *node.Node) {
 	settings := n.Settings
-	if configured, findings := hup.ForNode(n).Load(settings.Paths.Cfn, hook.Needs{}); !configured.NoHookFiles {
+	if configured, findings := hup.ForNode(n).Load(settings.Paths.Cfn, hup.Needs{}); !configured.NoHookFiles {
 		r.report.Merge(findings)
 		for _, h := range configured.Hooks {
 			h.Action = n.Masker.Mask(h.Action)

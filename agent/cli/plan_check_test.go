@@ -115,7 +115,7 @@ func TestCheckFollowsWhatWasLastApplied(t *testing.T) {
 	applyTemplate(n, 0, "--configsets", "update", "--param", "Value=2")
 	n.Expect(1, "cfn-init", n.Write("refused.json", `{"AWS::CloudFormation::Init": {"config": {"files": {"relative": {"content": "x"}}}}}`))
 	assert.Equal(t, []string{"two"}, runPlan(n, 0, "--check").Configs)
-	info, err := os.Stat(n.Path("lib/hpc-agent/last-init.json"))
+	info, err := os.Stat(n.Path("lib/hpc-agent/values/" + string(n.State().LastInit.Metadata)))
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o600), info.Mode())
 
@@ -132,5 +132,5 @@ func TestCheckReadsTheStoredFormat(t *testing.T) {
 	n.Write("lib/hpc-agent/last-init.json", string(stored))
 	assert.Equal(t, map[string]string{"site.conf": "missing"}, drift(n, 1))
 	n.Write("lib/hpc-agent/last-init.json", string(stored[:20]))
-	assert.Contains(t, runPlan(n, 2, "--check").Errors[0], "last-init.json")
+	assert.Contains(t, runPlan(n, 2, "--check").Errors[0], "cannot be read")
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/preview"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/preview"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 

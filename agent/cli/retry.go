@@ -6,16 +6,17 @@ import (
 	"io"
 	"slices"
 
+	"github.com/hpc-agent/hpc-agent/agent/internal/retry"
+	"github.com/hpc-agent/hpc-agent/hup"
+
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/redo"
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 func (a *app) retryCommand() *cobra.Command {
-	var options redo.Options
+	var options retry.Options
 	command := &cobra.Command{
 		Use: "retry", Short: "Redo failed, parked or waiting work now", Args: cobra.NoArgs,
 		Long: "Redo each stage, cfn-init and hook that has failed, with the newest metadata. A\n" +
@@ -29,17 +30,17 @@ func (a *app) retryCommand() *cobra.Command {
 			}
 			defer n.Logs.Close()
 			var result struct {
-				Work []redo.Item `json:"work"`
+				Work []retry.Item `json:"work"`
 			}
-			result.Work, err = redo.Run(command.Context(), n, options)
+			result.Work, err = retry.Run(command.Context(), n, options)
 			some := func(outcome string) bool {
-				return slices.ContainsFunc(result.Work, func(item redo.Item) bool { return item.Outcome == outcome })
+				return slices.ContainsFunc(result.Work, func(item retry.Item) bool { return item.Outcome == outcome })
 			}
-			if some(record.Waiting) {
-				watcher.Wake(n.Files) // the loop takes the wait over
+			if some(state.Waiting) {
+				hup.ForNode(n).Wake(command.Context()) // the loop takes the wait over
 			}
 			err = cmp.Or(err, a.print(result, func(w io.Writer) { printRetry(w, result.Work, err) }))
-			if err == nil && some(record.Failed) {
+			if err == nil && some(state.Failed) {
 				return exitCode(exitFailed)
 			}
 			return err
@@ -51,7 +52,7 @@ func (a *app) retryCommand() *cobra.Command {
 	return command
 }
 
-func printRetry(out io.Writer, items []redo.Item, err error) {
+func printRetry(out io.Writer, items []retry.Item, err error) {
 	if len(items) == 0 && err == nil {
 		fmt.Fprintln(out, "Nothing to redo.")
 	}

@@ -3,14 +3,14 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/stages"
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher"
+	"github.com/hpc-agent/hpc-agent/agent/internal/start"
+	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 func (a *app) runCommand() *cobra.Command {
-	var flags stages.Flags
+	var flags start.Flags
 	var service, timer bool
 	command := &cobra.Command{
 		Use: "run", Short: "Bootstrap this node once, then follow updates", Args: cobra.NoArgs,
@@ -20,13 +20,13 @@ func (a *app) runCommand() *cobra.Command {
 			"configuration and polls at once.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			flags.ConfigFile = a.configFile
-			options := watcher.Options{Role: record.Runner, OwnProcess: true}
+			loop := hup.Loop{Role: state.Runner, OwnProcess: true}
 			if service {
-				options.Role = record.Service
+				loop.Role = state.Service
 			} else if timer {
-				options.Role = record.Timer
+				loop.Role = state.Timer
 			}
-			return watcher.Serve(command.Context(), flags, node.Logging{Console: a.stderr, Verbose: a.verbose}, options)
+			return start.Run(command.Context(), flags, node.Logging{Console: a.stderr, Verbose: a.verbose}, loop)
 		},
 	}
 	bootFlags(command, &flags)

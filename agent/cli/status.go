@@ -12,13 +12,13 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hpc-agent/hpc-agent/agent"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
-	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
@@ -46,7 +46,7 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			err = cmp.Or(unfinished, a.print(status, func(w io.Writer) { printStatus(w, status) }))
-			if err == nil && status.State != record.OK {
+			if err == nil && status.State != state.OK {
 				return exitCode(exitFailed)
 			}
 			return err
@@ -63,17 +63,17 @@ func (a *app) awaitBootstrap(ctx context.Context, timeout time.Duration) (err er
 	defer cancel()
 	var said string
 	cause := retry.Backoff{First: 50 * time.Millisecond, Longest: time.Second}.Until(ctx, func() bool {
-		var verdict status.Verdict
-		if verdict, err = status.Read(ctx, a.configFile); err != nil || verdict.State != record.NotRun && verdict.State != record.Running {
+		var judged status.Status
+		if judged, err = status.Read(ctx, a.configFile); err != nil || judged.State != state.NotRun && judged.State != state.Running {
 			return true
 		}
-		if verdict.Enclosing {
+		if judged.Enclosing {
 			fmt.Fprintln(a.stderr, "Not waiting: this command is itself a part of the bootstrap")
 			return true
 		}
 		waiting := "the bootstrap to begin"
-		if verdict.State == record.Running {
-			waiting = cmp.Or(strings.TrimPrefix(verdict.Run.Current, "waiting for "), "the bootstrap to end")
+		if judged.State == state.Running {
+			waiting = cmp.Or(strings.TrimPrefix(judged.Run.Current, "waiting for "), "the bootstrap to end")
 		}
 		if waiting != said {
 			said = waiting

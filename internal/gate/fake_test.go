@@ -11,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
@@ -106,7 +104,7 @@ func (n testNode) remove(name string) { require.NoError(n.T, os.Remove(n.Path(na
 func (n testNode) reserved() bool { return n.Read("slurm/reservation") != "" }
 
 func (n testNode) awaitRelease() {
-	n.Eventually("the hold to be released", func() bool { return !n.reserved() && n.Read("lib/hpc-agent/hold.json") == "" })
+	n.Eventually("the hold to be released", func() bool { return !n.reserved() && n.State().Hold == nil })
 }
 
 func (n testNode) pass() { n.Expect(0, "cfn-hup", "--no-daemon") }
@@ -135,15 +133,4 @@ func (n testNode) report() status.Report {
 	var stored struct{ Data status.Report }
 	require.NoError(n.T, json.Unmarshal([]byte(n.Read("reports/a.json")), &stored))
 	return stored.Data
-}
-
-func (n testNode) files() record.Files {
-	return record.In(config.Paths{State: n.Path("lib"), Run: n.Path("run")})
-}
-
-func (n testNode) editHold(edit func(*record.Hold)) {
-	held, err := n.files().Hold.Load()
-	require.NoError(n.T, err)
-	edit(&held)
-	require.NoError(n.T, n.files().Hold.Save(held))
 }

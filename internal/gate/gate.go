@@ -10,71 +10,85 @@ import (
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
+	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/slurm"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
-// Kind is how an update stands towards jobs.
-type Kind int
+// Class is how a change stands towards pauses and jobs.
+type Class int
 
-// The kinds of update.
+// The classes.
 const (
-	Ordinary Kind = iota
-	// Urgent is ParallelCluster's own, which it rolls back if a node takes 15 minutes. Only a pause holds it.
+	// Asked is what a person, a script or the boot has asked for just now. Nothing holds it.
+	Asked Class = iota
+	Ordinary
+	// Urgent is ParallelCluster's own update, which it rolls back if a node takes 15 minutes. Only a pause holds it.
 	Urgent
 	// FirstBoot sets a new node up. It waits only if the controller names a job that has begun here.
 	FirstBoot
 )
+
+// ClassOf knows ParallelCluster's own hook.
+func ClassOf(hook string) Class {
+	if hook == state.ClusterUpdate {
+		return Urgent
+	}
+	return Ordinary
+}
 
 // Gate serves one pass. The caller holds the pass lock, and ends with Close.
 type Gate struct {
 	Node *node.Node
 	// Force lets everything through.
 	Force bool
-	// verdict is Slurm's, once it has been asked. Under the hold a free node stays free.
-	verdict *verdict
+	// answer is Slurm's, once it has been asked. Under the hold a free node stays free.
+	answer *answer
 }
 
-// Admit says why an update must wait, if it must.
-func (g *Gate) Admit(ctx context.Context, kind Kind) record.Wait {
+// Admit says why a change must wait, if it must.
+func (g *Gate) Admit(ctx context.Context, class Class) state.Wait {
+	if class == Asked {
+		return state.Wait{}
+	}
 	n := g.Node
-	if wait := Pausing(ctx, n); wait.For != "" && !g.Force {
-		if kind == Urgent {
+	s, _ := n.Store.Load(ctx) // no update can start without the state
+	if wait := Pausing(s, time.Now()); wait.For != "" && !g.Force {
+		if class == Urgent {
 			n.Logs.Hup.Warn("The pause is holding ParallelCluster's own update, which it rolls back after 15 minutes; run `hpc-agent resume`")
 		}
 		return wait
 	}
-	if kind == Urgent || n.Settings.Updates.When != config.Idle {
-		return record.Wait{}
+	if class == Urgent || n.Settings.Updates.When != config.Idle {
+		return state.Wait{}
 	}
-	if g.verdict == nil {
-		g.verdict = new(holdAndAsk(ctx, n))
+	if g.answer == nil {
+		g.answer = new(holdAndAsk(ctx, n))
 	}
-	if g.Force || kind == FirstBoot && !g.verdict.begun {
-		return record.Wait{}
+	if g.Force || class == FirstBoot && !g.answer.begun {
+		return state.Wait{}
 	}
-	return g.verdict.Wait
+	return g.answer.Wait
 }
 
-// verdict is Slurm's word on the node.
-type verdict struct {
-	record.Wait
+// answer is Slurm's word on the node.
+type answer struct {
+	state.Wait
 	// begun is false if every job is still waiting for its nodes to boot, as the one does that had this node launched.
 	begun bool
 }
 
 // holdAndAsk takes the hold first, or a job could start between the answer and the update.
-func holdAndAsk(ctx context.Context, n *node.Node) verdict {
+func holdAndAsk(ctx context.Context, n *node.Node) answer {
 	// A controller that is slow to answer must not make the pass time out.
 	if deadline, limited := ctx.Deadline(); limited {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	here, err := hold(ctx, n)
+	here, err := hold(ctx, n, proc.Self())
 	if err != nil {
 		return unanswered(err)
 	}
@@ -83,11 +97,11 @@ func holdAndAsk(ctx context.Context, n *node.Node) verdict {
 		return unanswered(err)
 	}
 	if len(jobs) == 0 {
-		return verdict{}
+		return answer{}
 	}
 	noteJob(ctx, n, here, jobs[0])
-	return verdict{
-		Wait:  record.Wait{For: record.ForJobs, Reason: nameJobs(jobs) + " this node"},
+	return answer{
+		Wait:  state.Wait{For: state.ForJobs, Reason: nameJobs(jobs) + " this node"},
 		begun: slices.ContainsFunc(jobs, func(job slurm.Job) bool { return !job.Booting }),
 	}
 }
@@ -108,41 +122,37 @@ func nameJobs(jobs []slurm.Job) string {
 	}
 }
 
-func unanswered(err error) verdict {
-	return verdict{Wait: record.Wait{For: record.ForScheduler, Reason: "Slurm cannot say whether the node is free: " + fault.Gist(err.Error())}}
+func unanswered(err error) answer {
+	return answer{Wait: state.Wait{For: state.ForScheduler, Reason: "Slurm cannot say whether the node is free: " + fault.Gist(err.Error())}}
 }
 
-// wanted reports whether jobs are to stay off a node whose last pass ended so.
-func wanted(settings config.Settings, pass record.Pass) bool {
+// wanted reports whether jobs are to stay off the node between passes.
+func wanted(settings config.Settings, s state.State) bool {
 	if settings.Updates.When != config.Idle {
 		return false
 	}
-	for _, h := range pass.Hooks {
+	wait := s.Passes[state.HooksFeed].Wait
+	for _, hook := range s.Results(state.HooksFeed, time.Now()) {
 		// An update that was cut off is redone at once, and no job should meet half of it.
-		cutOff := h.Unfinished && h.Failures == 0 && pass.Wait.For != record.ForPause
-		if KindOf(h.Name) != Urgent && (cutOff || h.Unfinished && settings.Updates.OnFailure == config.Hold) {
+		cutOff := hook.Attempt.Failures == 0 && wait.For != state.ForPause
+		if hook.Unfinished && (cutOff || settings.Updates.OnFailure == config.Hold) {
 			return true
 		}
 	}
-	return pass.Wait.For == record.ForJobs || pass.Wait.For == record.ForScheduler
+	return wait.ForSlurm()
 }
 
-// KindOf knows ParallelCluster's own hook.
-func KindOf(name string) Kind {
-	if name == hook.TimerName {
-		return Urgent
-	}
-	return Ordinary
-}
-
-// Close keeps or releases the hold, going by how the pass has ended.
-func (g *Gate) Close(ctx context.Context, pass record.Pass) {
+// Close keeps or releases the hold, going by how the work has ended.
+func (g *Gate) Close(ctx context.Context) {
 	n := g.Node
 	ctx = context.WithoutCancel(ctx)
-	keep := wanted(n.Settings, pass)
-	held, exists := ownHold(ctx, n)
+	if g.answer != nil {
+		n.WarnIfUnsaved(editHold(ctx, n.Store.Note, func(held *state.Hold) { held.Holder = proc.ID{} }))
+	}
+	s, err := n.Store.Load(ctx)
+	keep := wanted(n.Settings, s)
 	// A pass that has asked Slurm has just taken the hold, or failed to.
-	if keep && g.verdict != nil || !needsTending(held, exists, keep) {
+	if err != nil || keep && g.answer != nil || !needsTending(s.Hold, keep) {
 		return
 	}
 	if err := tend(ctx, n, keep); err != nil {
@@ -152,8 +162,7 @@ func (g *Gate) Close(ctx context.Context, pass record.Pass) {
 
 // Check asks what a pass would ask, and reserves nothing.
 func Check(ctx context.Context, n *node.Node) (name string, _ error) {
-	held, _ := ownHold(ctx, n)
-	here, err := locate(ctx, n, held)
+	here, err := locate(ctx, n, storedHold(ctx, n))
 	if err == nil {
 		_, err = here.Jobs(ctx)
 	}

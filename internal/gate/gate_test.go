@@ -12,7 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/hup"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/host/proc"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
 
@@ -38,7 +39,7 @@ func TestEveryWayIntoAPassWaits(t *testing.T) {
 			daemon := n.AwaitPID("run/cfn-hup.pid")
 			n.T.Cleanup(func() {
 				_ = syscall.Kill(daemon, syscall.SIGKILL)
-				n.Eventually("the daemon to end", func() bool { return !n.files().DaemonLock.Held() && !n.files().PassLock.Held() })
+				n.Eventually("the daemon to end", func() bool { return !proc.Running(daemon) })
 			})
 		},
 	} {
@@ -51,7 +52,7 @@ func TestEveryWayIntoAPassWaits(t *testing.T) {
 				}
 				n.Publish("2")
 				way(n)
-				n.Eventually("the pass to wait", func() bool { last, _ := n.files().Pass.Load(); return last.Wait.Reason == reason })
+				n.Eventually("the pass to wait", func() bool { return n.State().Passes[state.HooksFeed].Wait.Reason == reason })
 				assert.Empty(t, n.Runs("app"))
 				assert.Equal(t, cause == "job", n.reserved(), "a pause keeps no job off")
 				assert.Equal(t, reason, n.waiting())
@@ -281,7 +282,7 @@ func TestFailedUpdateIsHeldEvenWhileNoMetadataCanBeRead(t *testing.T) {
 
 	n.remove("node.json")
 	n.remove("slurm/reservation")
-	n.editHold(func(held *record.Hold) { held.Renewed = time.Now().Add(-31 * time.Minute) })
+	n.EditState(func(s *state.State) { s.Hold.Renewed = time.Now().Add(-31 * time.Minute) })
 	n.Eventually("the hold to be renewed", n.reserved)
 
 	n.remove("broken")
@@ -300,7 +301,7 @@ func TestWaitEndsWithItsCause(t *testing.T) {
 		"withdrawn":      {func(n testNode) { n.Publish("1") }, nil},
 		"hook removed":   {func(n testNode) { require.NoError(n.T, os.RemoveAll(n.Path("cfn"))) }, nil},
 		"paused":         {func(n testNode) { n.Expect(0, "pause") }, nil},
-		"damaged record": {func(n testNode) { n.Write("lib/hpc-agent/hold.json", "{"); n.setJobs() }, []string{"2"}},
+		"damaged record": {func(n testNode) { n.LoseState(); n.setJobs() }, []string{"2"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := settled(t, "when: idle")
@@ -325,8 +326,7 @@ func TestStoredHoldIsReleased(t *testing.T) {
 	stored, err := os.ReadFile(clitest.Fixture(t, "v1/hold.json"))
 	require.NoError(t, err)
 	n.Write("lib/hpc-agent/hold.json", string(stored))
-	held, err := n.files().Hold.Load()
-	require.NoError(t, err)
+	held := n.State().Hold
 	assert.Equal(t, []string{"4711", "queue1-st-c-[1-4]", "/var/spool/slurmd"}, []string{held.Job, held.JobNodes, held.Spool})
 	assert.Equal(t, 75*time.Minute, held.Expires.Sub(held.Renewed))
 	n.pass()

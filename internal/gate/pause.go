@@ -2,39 +2,35 @@ package gate
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
-func ownPauses(ctx context.Context, n *node.Node) ([]record.Pause, error) {
-	stored, err := n.Files.Pauses.Load()
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !n.OwnsRecord(ctx, stored.Node) {
-		return nil, nil
+// Pausing says whether a pause is in force.
+func Pausing(s state.State, now time.Time) state.Wait {
+	if pauses := s.PausesInForce(now); len(pauses) > 0 {
+		return state.Wait{For: state.ForPause, Reason: Describe(pauses)}
 	}
-	return stored.InForce(time.Now()), err
+	return state.Wait{}
 }
 
-// Pausing says whether a pause is in force. It takes a record that cannot be read for a pause, since a job may be relying on it.
-func Pausing(ctx context.Context, n *node.Node) record.Wait {
-	pauses, err := ownPauses(ctx, n)
-	switch {
-	case err != nil:
-		return record.Wait{For: record.ForPause, Reason: "taken to be paused until `hpc-agent resume`: " + err.Error()}
-	case len(pauses) > 0:
-		return record.Wait{For: record.ForPause, Reason: Describe(pauses)}
+// PauseEndsIn is the time until a pause that something waits for expires.
+func PauseEndsIn(s state.State, wait state.Wait) time.Duration {
+	soon := never
+	for _, pause := range s.PausesInForce(time.Now()) {
+		if wait.For == state.ForPause && !pause.Until.IsZero() {
+			soon = min(soon, time.Until(pause.Until))
+		}
 	}
-	return record.Wait{}
+	return soon
 }
 
 // Describe words the pauses in force.
-func Describe(pauses []record.Pause) string {
+func Describe(pauses []state.Pause) string {
 	var each []string
 	for _, pause := range pauses {
 		text := "paused"
@@ -53,30 +49,23 @@ func Describe(pauses []record.Pause) string {
 }
 
 // Pause replaces any pause of the same ID. From its return on, no action starts.
-func Pause(ctx context.Context, n *node.Node, pause record.Pause) ([]record.Pause, error) {
-	return editPauses(ctx, n, func(pauses []record.Pause) []record.Pause {
-		return append(slices.DeleteFunc(pauses, func(other record.Pause) bool { return other.ID == pause.ID }), pause)
+func Pause(ctx context.Context, n *node.Node, pause state.Pause) ([]state.Pause, error) {
+	return editPauses(ctx, n, func(pauses []state.Pause) []state.Pause {
+		return append(slices.DeleteFunc(pauses, func(other state.Pause) bool { return other.ID == pause.ID }), pause)
 	})
 }
 
 // Resume ends the pause of this ID, or with none all, and returns those that are left.
-func Resume(ctx context.Context, n *node.Node, id string) ([]record.Pause, error) {
-	return editPauses(ctx, n, func(pauses []record.Pause) []record.Pause {
-		return slices.DeleteFunc(pauses, func(other record.Pause) bool { return id == "" || other.ID == id })
+func Resume(ctx context.Context, n *node.Node, id string) ([]state.Pause, error) {
+	return editPauses(ctx, n, func(pauses []state.Pause) []state.Pause {
+		return slices.DeleteFunc(pauses, func(other state.Pause) bool { return id == "" || other.ID == id })
 	})
 }
 
-func editPauses(ctx context.Context, n *node.Node, edit func([]record.Pause) []record.Pause) ([]record.Pause, error) {
-	// The prologs of several jobs may run at once.
-	release, err := n.Files.BacklogLock.Wait(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	pauses, err := ownPauses(ctx, n)
-	if err != nil && !errors.Is(err, statefile.ErrDamaged) {
-		return nil, err
-	}
-	pauses = append([]record.Pause{}, edit(pauses)...)
-	return pauses, n.Files.Pauses.Save(record.Pauses{Node: n.ID(ctx, false), Pauses: pauses})
+func editPauses(ctx context.Context, n *node.Node, edit func([]state.Pause) []state.Pause) (left []state.Pause, _ error) {
+	err := n.Store.Update(ctx, func(s *state.State) {
+		s.Pauses = edit(s.PausesInForce(time.Now()))
+		left = append([]state.Pause{}, s.Pauses...)
+	})
+	return left, err
 }

@@ -118,9 +118,12 @@ func TestBadPausesAreRefused(t *testing.T) {
 
 func TestDamagedRecordIsTakenForAPause(t *testing.T) {
 	n := settled(t, "")
-	n.Write("lib/hpc-agent/pauses.json", `{"version": 1, "da`)
+	n.Expect(0, "pause", "--id", "job")
+	n.LoseState()
 	n.Publish("2")
 	n.pass()
+	n.Run("retry")
+	n.Expect(0, "retry", "--dismiss")
 	assert.Empty(t, n.Runs("app"))
 	assert.Contains(t, n.waiting(), "hpc-agent resume")
 	n.Expect(0, "resume")

@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 // CloudInitRunning reports whether cloud-init has begun in this boot and has not finished.
@@ -28,16 +30,23 @@ func InCloudInit() bool { return proc.DescendsFrom("cloud-init") }
 // CloudInitStamp changes when cloud-init ends.
 func (n *Node) CloudInitStamp() string { return statefile.Stamp(n.cloudInitFile("result.json")) }
 
-// CloudInitErrors returns what cloud-init recorded as failed in this boot, and when it did.
-func (n *Node) CloudInitErrors() (errors []string, at time.Time) {
+// noticeUserData takes in what cloud-init has recorded as failed, once for each result.
+func (n *Node) noticeUserData(s *state.State) {
 	info, err := os.Stat(n.cloudInitFile("result.json"))
-	if err != nil {
-		return nil, at
+	if err != nil || info.ModTime().Equal(s.UserDataSeen) {
+		return
 	}
 	var result struct{ V1 struct{ Errors []string } }
-	text, _ := os.ReadFile(n.cloudInitFile("result.json"))
+	text, _ := statefile.ReadFile(n.cloudInitFile("result.json"))
 	_ = json.Unmarshal(text, &result)
-	return result.V1.Errors, info.ModTime()
+	if len(result.V1.Errors) == 0 {
+		return
+	}
+	s.UserDataSeen = info.ModTime()
+	s.Settle(state.Attempt{
+		Target: state.Target{Kind: state.UserData}, Started: info.ModTime(),
+		Error: n.Masker.Mask("cloud-init failed: " + strings.Join(result.V1.Errors, "; ") + "; see /var/log/cloud-init-output.log"),
+	})
 }
 
 func (n *Node) cloudInitFile(name string) string {

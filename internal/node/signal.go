@@ -11,8 +11,8 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cloud/cfnapi"
 )
 
-// SignalResource signals a resource of the target's stack. An empty signal.ID stands for this node.
-func (n *Node) SignalResource(ctx context.Context, target Target, resource string, signal cfnapi.Signal) error {
+// SignalResource signals a resource of the target's stack. It fills an empty signal.ID in with this node's.
+func (n *Node) SignalResource(ctx context.Context, target Target, resource string, signal *cfnapi.Signal) error {
 	client, err := n.Client(ctx, target, n.Logs.Init)
 	if err != nil {
 		return err
@@ -26,7 +26,7 @@ func (n *Node) SignalResource(ctx context.Context, target Target, resource strin
 		signal.ID = n.SignalID(ctx, true)
 	}
 	n.Logs.Init.Debugf("Signaling resource %s in stack %s with unique ID %s and status %s", resource, target.Stack, signal.ID, signal.Status())
-	err = client.SignalResource(ctx, target.Stack, resource, signal)
+	err = client.SignalResource(ctx, target.Stack, resource, *signal)
 	// The reply to an earlier try was lost. The API has no code for this.
 	if refusal, ok := errors.AsType[*cfnapi.Error](err); ok && strings.HasPrefix(refusal.Message, "Signal with ID") && strings.Contains(refusal.Message, "already exists") {
 		n.Logs.Init.Infof("CloudFormation has this signal already: %v", err)

@@ -13,7 +13,6 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cloud/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
@@ -32,15 +31,6 @@ func (n *Node) OwnTarget() Target {
 		Stack: init.Stack, Region: n.Settings.Region, URL: init.URL,
 		Credentials: awsenv.Credentials{Role: init.Role, Discover: true},
 	}
-}
-
-// HupTarget is what cfn-hup.conf names. There, unlike on a command line, a role outranks a credential file.
-func HupTarget(main hook.Main) Target {
-	target := Target{Stack: main.Stack, Region: main.Region, URL: main.URL, Credentials: awsenv.Credentials{Role: main.Role, Discover: main.Discover}}
-	if main.Role == "" {
-		target.Credentials.File = main.CredentialFile
-	}
-	return target
 }
 
 // OnEC2 reports whether reading the target's metadata relies on instance metadata.
@@ -95,7 +85,7 @@ func (n *Node) Source(ctx context.Context, target Target, log *zap.SugaredLogger
 	if location := n.Settings.Metadata; location != "" {
 		access := n.Access()
 		access.Log = log
-		if pass, inside := hook.Enclosing(); inside && location == os.Getenv(config.MetadataVariable) && pass.Document() != "" {
+		if pass, inside := Enclosing(); inside && location == os.Getenv(config.MetadataVariable) && pass.Document() != "" {
 			location, access.Named = pass.Document(), pass.Document() // the pass has checked the original
 		}
 		return metadata.Open(location, access), nil

@@ -2,31 +2,28 @@ package status
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"strings"
 
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
+func describe(loop state.Loop) string {
+	name := map[state.Role]string{
+		state.Daemon: "the cfn-hup daemon", state.Runner: "hpc-agent run", state.Service: "the hpc-agent service",
+		state.Timer: "pcluster-check-update.service",
+	}[loop.Role]
+	return fmt.Sprintf("%s (process %d)", name, loop.Process.PID)
+}
+
 // readLoops returns the live loop that follows the hooks or watches the document, if there is one.
-func (j *judge) readLoops(ctx context.Context) (watching record.Loop) {
-	names := map[record.Role]string{
-		record.Daemon: "the cfn-hup daemon", record.Runner: "hpc-agent run", record.Service: "the hpc-agent service",
-		record.Timer: "pcluster-check-update.service",
-	}
-	loops, err := j.node.Files.Loops(ctx)
-	if err != nil {
-		j.unreadable(err)
-	}
+func (j *judge) readLoops() (watching state.Loop) {
 	var idle, died string
-	for _, loop := range loops {
-		who := fmt.Sprintf("%s (process %d)", names[loop.Role], loop.Process.PID)
+	daemon := j.around.DaemonPID
+	for _, loop := range j.s.Loops {
+		who := describe(loop)
 		switch {
 		case loop.Dead:
-			if (loop.Following || loop.NoHook) && loop.Process.ThisBoot() {
-				died = who + " died, and nothing follows the hooks; start it again"
-			}
+			died = who + " died, and nothing follows the hooks; start it again"
 			continue
 		case loop.Following && !watching.Following:
 			watching, j.Follower = loop, who+": "+loop.Activity
@@ -37,28 +34,34 @@ func (j *judge) readLoops(ctx context.Context) (watching record.Loop) {
 			idle = cmp.Or(idle, "nobody; "+who+" is "+loop.Activity)
 		}
 		if loop.Error != "" {
-			j.standing(loop.Error)
+			j.condition(loop.Error)
+		}
+		if loop.Process.PID == daemon {
+			daemon = 0
 		}
 	}
-	if pid, running := j.node.Files.DaemonPID(); running && !watching.Following && !strings.Contains(idle, names[record.Daemon]) {
-		j.Follower = fmt.Sprintf("another cfn-hup daemon (process %d)", pid)
+	if daemon != 0 && !watching.Following {
+		j.Follower = fmt.Sprintf("another cfn-hup daemon (process %d)", daemon)
 	}
 	if watching.Stuck != "" {
-		j.LoopError = fmt.Sprintf("%s (process %d) %s, so updates are missed; restart it", names[watching.Role], watching.Process.PID, watching.Stuck)
-	} else if j.Follower == "" {
+		j.LoopError = fmt.Sprintf("%s %s, so updates are missed; restart it", describe(watching), watching.Stuck)
+	} else if j.Follower == "" && !watching.NoHook {
 		j.LoopError = died
 	}
 	if j.LoopError != "" {
-		j.standing(j.LoopError)
+		j.condition(j.LoopError)
 		j.volatile = true
 	}
 	j.unfollowed = j.Follower == "" && !watching.NoHook
 	j.Follower, j.LastPoll = cmp.Or(j.Follower, idle, "nobody"), watching.LastPoll
+	if j.s.OldLoop != nil {
+		j.Follower += "\n" + j.s.OldLoop.Error()
+	}
 	return watching
 }
 
 // readDocument takes the loop's word on the newest version, and finds one that nothing will apply.
-func (j *judge) readDocument(loop record.Loop) {
+func (j *judge) readDocument(loop state.Loop) {
 	if loop.Seen != nil {
 		j.Seen = *loop.Seen
 	}
@@ -67,7 +70,7 @@ func (j *judge) readDocument(loop record.Loop) {
 	}
 	j.Detail = cmp.Or(j.Detail, NoHook)
 	if j.proven && !j.running && j.Seen.Version != "" && j.Seen.Version != j.Applied {
-		j.problems = append(j.problems, problem{mild: true, text: j.node.Settings.Metadata +
+		j.problems = append(j.problems, problem{severity: lagging, text: j.around.Settings.Metadata +
 			" is not known to have been applied, and nothing applies it; run `hpc-agent once`, set updates.configsets in the config file, or add a hook"})
 	}
 }

@@ -64,7 +64,7 @@ func TestANodeThatHasAppliedNothingIsNotOK(t *testing.T) {
 	requireState(n, "not-run", "")
 }
 
-func TestALoopNoticesThatItsRecordsAreGone(t *testing.T) {
+func TestALoopRestoresAStateFolderThatIsGone(t *testing.T) {
 	n := newNode(t, "")
 	n.Hook("update", "")
 	n.Write("no-default", "")
@@ -72,7 +72,8 @@ func TestALoopNoticesThatItsRecordsAreGone(t *testing.T) {
 	awaitError(n, "exit status")
 	n.AwaitTicks(2)
 	require.NoError(t, os.Rename(n.Path("lib/hpc-agent"), n.Path("lib/away")))
-	awaitError(n, "backlog.json was damaged or deleted")
+	n.Eventually("the document", func() bool { return strings.Contains(n.Read("lib/hpc-agent/state.json"), "exit status") })
+	requireState(n, "failed", "exit status")
 }
 
 func TestAFailingHookKeepsItsWorkWhenRenamedAndItsFailureWhenItsValueGoes(t *testing.T) {
@@ -128,7 +129,7 @@ func TestAServiceThatStandsByKeepsTheResultOfUserData(t *testing.T) {
 	n.Expect(0, "cfn-init")
 	n.Write("run/cloud-init/result.json", `{"v1": {"errors": ["Chef failed"]}}`)
 	n.Eventually("a record and a report", func() bool {
-		return strings.Contains(n.Read("lib/hpc-agent/backlog.json"), "Chef failed") && strings.Contains(n.Read("reports/n1.json"), "Chef failed")
+		return strings.Contains(n.Read("lib/hpc-agent/state.json"), "Chef failed") && strings.Contains(n.Read("reports/n1.json"), "Chef failed")
 	})
 }
 

@@ -10,21 +10,21 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/metrics"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/version"
 )
 
 // takenAt is the first of the metrics that move though nothing has changed.
 const takenAt = "status_timestamp_seconds"
 
-// Metrics is the verdict for Prometheus. No label holds a name or an error, so the number of series is
+// Metrics is the status for Prometheus. No label holds a name or an error, so the number of series is
 // the same however many hooks a node has.
-func (v Verdict) Metrics(now time.Time) string {
+func (v Status) Metrics(now time.Time) string {
 	var t metrics.Text
 	t.Info("build_info", "The release of hpc-agent.", "version", version.String())
 	t.Each("state", "1 for the state that the node is in.", "state",
-		[]string{record.NotRun, record.Running, record.OK, record.Degraded, record.Failed},
-		func(state string) float64 { return metrics.One(v.State == state) })
+		[]string{state.NotRun, state.Running, state.OK, state.Degraded, state.Failed},
+		func(name string) float64 { return metrics.One(v.State == name) })
 	t.Each("detail", "1 for what the node is doing, or why it does nothing.", "detail",
 		[]string{Applying, Deferred, Paused, NoHook},
 		func(detail string) float64 { return metrics.One(v.Detail == detail) })
@@ -37,8 +37,8 @@ func (v Verdict) Metrics(now time.Time) string {
 		hooks[hook.State]++
 	}
 	t.Each("hooks", "The number of hooks in each state.", "state",
-		[]string{record.Current, record.Waiting, record.Running, record.Failing, record.Parked},
-		func(state string) float64 { return hooks[state] })
+		[]string{state.Current, state.Waiting, state.Running, state.Failing, state.Parked},
+		func(name string) float64 { return hooks[name] })
 	if run := v.Run; !run.Ended.IsZero() {
 		t.Gauge("last_run_duration_seconds", "How long the last bootstrap or cfn-init took.", run.Ended.Sub(run.Started).Round(time.Millisecond).Seconds())
 		t.Moment("last_run_timestamp_seconds", "When the last bootstrap or cfn-init ended.", run.Ended)
@@ -52,10 +52,10 @@ func (v Verdict) Metrics(now time.Time) string {
 	return t.String()
 }
 
-// keepMetrics writes the metrics file unless it has this verdict already, from this very safety_interval.
-func keepMetrics(ctx context.Context, n *node.Node, verdict Verdict) {
+// keepMetrics writes the metrics file unless it has this status already, from this very safety_interval.
+func keepMetrics(ctx context.Context, n *node.Node, status Status) {
 	now, period := time.Now(), n.Settings.Fleet.SafetyInterval
-	text := verdict.Metrics(now)
+	text := status.Metrics(now)
 	n.Metrics.Keep(ctx, n.Settings.MetricsFile, text, func(held string) bool {
 		wanted, at := splitMetrics(text)
 		found, written := splitMetrics(held)

@@ -10,7 +10,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -47,14 +47,14 @@ func DecodeOutput(entry sharedstore.Entry) (Output, error) {
 
 // failedWork is the failures that came of running something, the newest first. A condition, such as
 // metadata that cannot be read, is none, and so leaves the last Output alone.
-func (v Verdict) failedWork() []problem {
+func (v Status) failedWork() []problem {
 	return slices.DeleteFunc(slices.Clone(v.stored.problems), func(p problem) bool {
-		return p.mild || !p.work && p.text == record.WithoutOutput(p.text)
+		return p.severity == lagging || p.ended.IsZero() && p.text == state.WithoutOutput(p.text)
 	})
 }
 
 // outputVersion is "" if no work has failed. It is a digest of marks, and so tells nothing of the output.
-func (v Verdict) outputVersion() string {
+func (v Status) outputVersion() string {
 	var texts []string
 	for _, p := range v.failedWork() {
 		texts = append(texts, p.text, p.init)
@@ -65,16 +65,16 @@ func (v Verdict) outputVersion() string {
 	return metadata.Digest(texts...)
 }
 
-func (s *sender) storeOutput(ctx context.Context, verdict Verdict, report Report) error {
-	failed := verdict.failedWork()
+func (s *sender) storeOutput(ctx context.Context, status Status, report Report) error {
+	failed := status.failedWork()
 	if len(failed) == 0 {
 		return nil
 	}
 	// A hook's cfn-init prints only the last lines of its command.
-	outputs, newest := verdict.stored.outputs, failed[0]
+	outputs, newest := status.stored.outputs, failed[0]
 	name := OutputName(report.ID)
 	text, err := outputRecord(name).Encode(Output{
-		At: newest.at, Reported: report.Error, Error: fault.Shorten(verdict.WithOutput().Failure, longestError),
+		At: newest.ended, Reported: report.Error, Error: fault.Shorten(status.WithOutput().Failure, longestError),
 		Text: proc.End(outputs.Log(newest.init)+outputs.Log(newest.text), proc.MostOutput),
 	})
 	if err == nil {

@@ -63,7 +63,7 @@ func TestEveryWayThatACommandFailsKeepsItsOutputPrivate(t *testing.T) {
 			}
 			assert.Contains(t, n.Run(args...).Stderr, "hunter2")
 			assert.Empty(t, publicFiles(n, "hunter2"))
-			assert.Subset(t, publicFiles(n, c.public), []string{"backlog.json", "history.jsonl", "n1.json"})
+			assert.Subset(t, publicFiles(n, c.public), []string{"state.json", "history.jsonl", "n1.json"})
 			for _, command := range []string{"status", "history"} {
 				assert.Contains(t, n.Run(command, "--json").Stdout, "hunter2")
 				assert.Regexp(t, "config/commands/join: .*"+c.public+`"`, asOthersSeeIt(n, command, "--json"))

@@ -13,7 +13,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/version"
 )
@@ -37,7 +37,7 @@ type Report struct {
 	Error  string    `json:"error,omitempty"`
 	// Output changes with each failure of work, whose Output is written beside the report.
 	Output string `json:"output,omitempty"`
-	// Detail, Waiting, Partial and Held are the Verdict's. A node with either of the last two is not current.
+	// Detail, Waiting, Partial and Held are the Status's. A node with either of the last two is not current.
 	Detail  string `json:"detail,omitempty"`
 	Waiting string `json:"waiting,omitempty"`
 	Partial string `json:"partial,omitempty"`
@@ -51,18 +51,18 @@ type Report struct {
 	Refresh float64   `json:"refresh_seconds,omitempty"`
 }
 
-// report is the verdict as the fleet gets it.
-func (v Verdict) report(ctx context.Context, n *node.Node) Report {
+// report is the status as the fleet gets it.
+func (v Status) report(ctx context.Context, n *node.Node) Report {
 	report := Report{
 		Document: n.Settings.Metadata, Applied: v.Applied, Seen: v.Seen.Version, SeenAt: v.Seen.At, Error: v.Failure, Output: v.outputVersion(),
 		Detail: v.Detail, Waiting: v.Waiting, Partial: v.Partial, Held: v.Held, Stopped: n.WorksForLoop && v.unfollowed,
 		Agent: version.String(), At: time.Now(), Refresh: n.Settings.Fleet.SafetyInterval.Seconds(),
 	}
-	if v.State != record.OK && v.Failure == "" {
+	if v.State != state.OK && v.Failure == "" {
 		report.Partial = cmp.Or(v.Partial, v.Error, "it has not been set up")
 	}
 	report.Host, _ = os.Hostname()
-	report.ID = cmp.Or(identify(ctx, n, append(v.writers, v.Seen.Node)).Value, report.Host)
+	report.ID = cmp.Or(identify(ctx, n, []statefile.NodeID{v.writer, v.Seen.Node}).Value, report.Host)
 	if report.Document == "" {
 		report.Stack, report.Resources = v.Seen.Stack, strings.Join(v.Seen.Resources, ",")
 	}
@@ -71,7 +71,7 @@ func (v Verdict) report(ctx context.Context, n *node.Node) Report {
 
 // identify asks instance metadata only if the node has relied on it anyway.
 func identify(ctx context.Context, n *node.Node, known []statefile.NodeID) statefile.NodeID {
-	onEC2 := n.Settings.Metadata == "" && slices.ContainsFunc(known, func(id statefile.NodeID) bool { return id.Kind == node.InstanceID })
+	onEC2 := n.Settings.Metadata == "" && slices.ContainsFunc(known, func(id statefile.NodeID) bool { return id.Kind == statefile.InstanceID })
 	if id := n.ID(ctx, onEC2); id.Value != "" || !onEC2 {
 		return id
 	}

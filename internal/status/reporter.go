@@ -66,8 +66,8 @@ func (r *Reporter) deliver(ctx context.Context) {
 			continue
 		}
 		judgedAt = time.Now()
-		verdict, err := r.send(ctx, nil)
-		if judged = inputs; err != nil || verdict.volatile {
+		status, err := r.send(ctx, nil)
+		if judged = inputs; err != nil || status.volatile {
 			judged = ""
 		}
 		switch {
@@ -87,10 +87,10 @@ func (r *Reporter) Close() {
 	<-r.stopped
 }
 
-// Farewell is for a closed Reporter on a machine that is going down.
-func (r *Reporter) Farewell(ctx context.Context) error {
+// ReportShutdown is for a closed Reporter on a machine that is going down.
+func (r *Reporter) ReportShutdown(ctx context.Context) error {
 	r.leaving = true
-	if statefile.MakeDir(r.node.Files.SpareDir, 0o755) == nil {
+	if statefile.MakeDir(r.node.Files.RunDir, 0o755) == nil {
 		_ = os.WriteFile(r.node.Files.Leaving, nil, 0o644)
 	}
 	_, err := r.send(ctx, nil)

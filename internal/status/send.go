@@ -48,9 +48,9 @@ func (s *sender) open() (err error) {
 	return err
 }
 
-// send judges the node and stores the verdict. One process does so at a time, or an older verdict could land last.
-// The error is the report's. The metrics file warns of its own, and is tried again with the next verdict.
-func (s *sender) send(ctx context.Context, problem error) (Verdict, error) {
+// send judges the node and stores the status. One process does so at a time, or an older status could land last.
+// The error is the report's. The metrics file warns of its own, and is tried again with the next status.
+func (s *sender) send(ctx context.Context, problem error) (Status, error) {
 	waiting, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	// Without the lock, as on a read-only disk, a report is still better than none.
@@ -60,29 +60,32 @@ func (s *sender) send(ctx context.Context, problem error) (Verdict, error) {
 	if file := s.node.Settings.File; problem == nil && file != "" {
 		_, _, problem = config.Load(config.Options{File: file, AtBoot: true, FileOnly: true}) // as status would find it
 	}
-	verdict := (&judge{node: s.node, forFleet: true}).judge(ctx, problem)
+	status := observe(ctx, s.node, problem, true)
+	if status.oldLoop {
+		return status, nil // it reports for itself
+	}
 	// Side by side, so that neither waits for the other's storage.
 	var beside sync.WaitGroup
 	defer beside.Wait()
 	if s.metrics {
-		beside.Go(func() { keepMetrics(ctx, s.node, verdict) })
+		beside.Go(func() { keepMetrics(ctx, s.node, status) })
 	}
 	if !s.reports {
-		return verdict, nil
+		return status, nil
 	}
-	report := verdict.report(ctx, s.node)
+	report := status.report(ctx, s.node)
 	if s.leaving || statefile.Exists(s.node.Files.Leaving) && s.node.ShuttingDown(ctx) {
-		return verdict, s.leave(ctx, verdict, report)
+		return status, s.leave(ctx, status, report)
 	}
-	return verdict, s.store(ctx, verdict, report)
+	return status, s.store(ctx, status, report)
 }
 
 // leave takes a sound node's report away. Any other stays as gone, since the node's disk may be about to
 // vanish with the cause. So does one that has applied a rollout's candidate, which may be what is taking it down.
-func (s *sender) leave(ctx context.Context, verdict Verdict, report Report) error {
-	if verdict.Failure != "" || verdict.Partial != "" || verdict.Seen.Candidate && verdict.Applied == verdict.Seen.Version {
+func (s *sender) leave(ctx context.Context, status Status, report Report) error {
+	if status.Failure != "" || status.Partial != "" || status.Seen.Candidate && status.Applied == status.Seen.Version {
 		report.Detail = Gone
-		return s.store(ctx, verdict, report)
+		return s.store(ctx, status, report)
 	}
 	_ = os.Remove(s.node.Files.LastReport)
 	if err := s.open(); err != nil {
@@ -92,7 +95,7 @@ func (s *sender) leave(ctx context.Context, verdict Verdict, report Report) erro
 }
 
 // store writes the report unless the folder has it already, from this very safety_interval.
-func (s *sender) store(ctx context.Context, verdict Verdict, report Report) error {
+func (s *sender) store(ctx context.Context, status Status, report Report) error {
 	if err := s.open(); err != nil {
 		return err
 	}
@@ -104,7 +107,7 @@ func (s *sender) store(ctx context.Context, verdict Verdict, report Report) erro
 		found, err := file.Decode(text)
 		return err == nil && !s.blind && found.same(report) && samePeriod(found.At, report.At, period)
 	}
-	text, _ := os.ReadFile(copied)
+	text, _ := statefile.ReadFile(copied)
 	if holds(text) && s.lastID != "" {
 		return nil
 	} else if holds(text) || len(text) == 0 && !s.blind {
@@ -113,7 +116,7 @@ func (s *sender) store(ctx context.Context, verdict Verdict, report Report) erro
 	var outputErr error
 	if !holds(text) {
 		_ = os.Truncate(copied, 0)
-		outputErr = s.storeOutput(ctx, verdict, report) // first, so that whoever sees the failure finds its output
+		outputErr = s.storeOutput(ctx, status, report) // first, so that whoever sees the failure finds its output
 		var err error
 		if text, err = file.Encode(report); err == nil {
 			err = s.folder.Put(ctx, name, text)

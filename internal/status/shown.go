@@ -4,23 +4,23 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
-// storedTexts are the parts of a verdict that may have marks of record.Outputs in them.
+// storedTexts are the parts of a status that may have marks of state.Outputs in them.
 type storedTexts struct {
-	outputs record.Outputs
+	outputs state.Outputs
 	// problems has the newest first.
 	problems []problem
-	run      record.Run
-	hooks    []record.HookResult
+	run      state.Run
+	hooks    []state.Result
 }
 
 // WithOutput adds the last lines of the failed commands, if this process may read them.
-func (v Verdict) WithOutput() Verdict { return v.shown(v.stored.outputs.Reveal) }
+func (v Status) WithOutput() Status { return v.shown(v.stored.outputs.Reveal) }
 
-func (v Verdict) shown(show func(string) string) Verdict {
+func (v Status) shown(show func(string) string) Status {
 	v.Run, v.Hooks = v.stored.run.Shown(show), slices.Clone(v.stored.hooks)
 	for i, hook := range v.Hooks {
 		v.Hooks[i].Error = show(hook.Error)
@@ -28,10 +28,10 @@ func (v Verdict) shown(show func(string) string) Verdict {
 	var all, failures []string
 	for _, p := range v.stored.problems {
 		text := show(p.text)
-		if p.init != "" && text == record.WithoutOutput(p.text) {
+		if p.init != "" && text == state.WithoutOutput(p.text) {
 			text += ": " + show(p.init)
 		}
-		if all = append(all, text); !p.mild {
+		if all = append(all, text); p.severity != lagging {
 			failures = append(failures, text)
 		}
 	}

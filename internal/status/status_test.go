@@ -119,26 +119,23 @@ func TestAFrozenLoopIsNotOK(t *testing.T) {
 func TestLostRecordsAreToldAndNeverRepeatInit(t *testing.T) {
 	for name, text := range map[string]string{"damaged": `{"version":1,"da`, "deleted": "", "later": `{"version":99}`} {
 		t.Run(name, func(t *testing.T) {
-			n := newNode(t, "updates: {configsets: [default]}")
+			n := newNode(t, "loop: off")
 			n.Expect(0, "once", "--skip", "install")
-			lost := []string{"lib/hpc-agent/backlog.json", "lib/hpc-agent/boot.json"}
-			if text == "" {
-				remove(n, lost[0])
-				lost = nil
+			const document = "lib/hpc-agent/state.json"
+			n.LoseState()
+			if text != "" {
+				n.Write(document, text)
 			}
-			for _, path := range lost {
-				n.Write(path, text)
-			}
-			run(n)
-			n.AwaitTicks(3)
-			requireState(n, "degraded", "")
+			loop := run(n)
+			n.Eventually("the loop", func() bool { return strings.Contains(loop.Output(), "Cannot tell whether init has run") })
+			requireState(n, "degraded", "state.json")
 			assert.Equal(t, []string{"1"}, n.Runs("default"))
 			if n.Run("retry", "--dismiss"); name != "later" {
 				requireState(n, "ok", "")
 				return
 			}
 			n.Run("once", "--skip", "install")
-			assert.Equal(t, text+text, n.Read(lost[0])+n.Read(lost[1]))
+			assert.Equal(t, text, n.Read(document))
 		})
 	}
 }
@@ -182,6 +179,7 @@ func TestRetryRunsAParkedHookAndHistoryListsEveryRun(t *testing.T) {
 func TestHistoryIsBounded(t *testing.T) {
 	n := newNode(t, "")
 	old := strings.Repeat(`{"version":1,"data":{"work":"old","outcome":"ok"}}`+"\n", 3000)
+	n.Expect(0, "cfn-init")
 	for range 3 {
 		n.Write("lib/hpc-agent/history.jsonl", old)
 		n.Expect(0, "cfn-init")

@@ -103,7 +103,7 @@ func (b *bench) service(name, resource, settings string, env ...string) watched 
 	env = append(env, watchdogEnv()...)
 	pid := b.start(resource, env, b.ours+"/hpc-agent", "run", "--service", "--config", config)
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		if summary, _ := os.ReadFile(filepath.Join(b.work, resource, "lib/hpc-agent/pass.json")); strings.Contains(string(summary), `"current"`) {
+		if summary, _ := os.ReadFile(filepath.Join(b.work, resource, "lib/hpc-agent/state.json")); strings.Contains(string(summary), `"watches"`) {
 			return watched{"`run`, " + name, resource, pid}
 		} else if time.Since(start) > time.Minute {
 			log.Panicf("%s is not following its hook", name)

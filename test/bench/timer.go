@@ -12,8 +12,10 @@ import (
 	"strings"
 	"time"
 
+	machine "github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/status"
+
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/record"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/faketimer"
 )
 
@@ -60,7 +62,8 @@ func (b *bench) timerNode(name string) (_ faketimer.Node, configFile string) {
 
 // timerTicks asks the loop, which must be following the trigger without a fault.
 func timerTicks(node faketimer.Node) int {
-	loops := value(record.In(node.Paths).Loops(context.Background()))
+	store := machine.New(config.Settings{Paths: node.Paths}, machine.Logging{NoFiles: true}).Store
+	loops := status.Ask(context.Background(), value(store.Load(context.Background())).Loops)
 	if len(loops) != 1 || loops[0].Activity != "following "+node.Trigger() || loops[0].Error != "" {
 		log.Panicf("the loop is not following the trigger: %+v", loops)
 	}

@@ -119,7 +119,7 @@ func TestOnlyDismissForgetsThatRecordsWereDamaged(t *testing.T) {
 	n.once(0)
 	records, _ := filepath.Glob(n.Path("lib/hpc-agent/*.json"))
 	require.NotEmpty(t, records)
-	for _, path := range records {
+	for _, path := range append(records, n.Store().Files.RunCopy) {
 		require.NoError(t, os.Truncate(path, 10))
 	}
 	for range 2 {
@@ -148,7 +148,7 @@ func TestRetryRedoesWhatItCanBesideWhatItCannot(t *testing.T) {
 
 func TestRetrySucceedsIfAHookMendsWhatItCannotRedo(t *testing.T) {
 	n := newNode(t, following)
-	n.Hook("update", "cfn-signal --success true --id n2 --stack "+fakecloud.Stack+" --resource Node --url "+n.Cloud.URL)
+	n.Hook("update", "cfn-signal --success true --id n1 --stack "+fakecloud.Stack+" --resource Node --url "+n.Cloud.URL)
 	n.once(0)
 	n.Expect(0, n.Tool("cfn-signal", "--success", "false", "--id", "n1")...)
 	n.Write("node.json", n.document("2"))

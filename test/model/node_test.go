@@ -124,8 +124,7 @@ func (n *node) fill(full bool) {
 }
 
 func (n *node) damage() {
-	name := "lib/" + pick(n, "cfn-hup/data/metadata_db", "hpc-agent/"+pick(n, "hooks", "hooks.copy"),
-		"hpc-agent/backlog", "hpc-agent/backlog", "hpc-agent/pass", "hpc-agent/"+pick(n, "boot", "init")) + ".json"
+	name := "lib/" + pick(n, "cfn-hup/data/metadata_db", "hpc-agent/state") + ".json"
 	text := n.Read(name)
 	if n.full || text == "" {
 		return

@@ -79,7 +79,7 @@ func (s site) startAgents(when, interval, environment string) (agents []*exec.Cm
 		agents = append(agents, n.Start("agent", environment+" exec hpc-agent run --service"))
 	}
 	for _, n := range s.Nodes {
-		s.Await(n.Name+" to follow its hook", func() bool { return strings.Contains(n.Read("/var/lib/hpc-agent/pass.json"), `"current"`) })
+		s.Await(n.Name+" to follow its hook", func() bool { return strings.Contains(n.Read("/var/lib/hpc-agent/state.json"), `"watches"`) })
 	}
 	return agents
 }
@@ -92,7 +92,7 @@ func (s site) awaitRelease(release int) {
 
 func (s site) awaitWaiting(nodes ...*slurmtest.Node) {
 	for _, n := range nodes {
-		s.Await(n.Name+" to wait", func() bool { return strings.Contains(n.Read("/var/lib/hpc-agent/pass.json"), "has this node") })
+		s.Await(n.Name+" to wait", func() bool { return strings.Contains(n.Read("/var/lib/hpc-agent/state.json"), "has this node") })
 	}
 }
 

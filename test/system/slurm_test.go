@@ -272,7 +272,7 @@ func TestSlurmKilledAgentPicksItsHoldUpAgain(t *testing.T) {
 		end()
 		f.awaitText(n.Path("/etc/release"), "2")
 		f.killAgent(n)
-		f.sh("kill -KILL $(jq .data.process.pid " + n.Path("/var/lib/hpc-agent/pass.json") + ")")
+		f.sh("kill -KILL $(jq '.data.attempts[0].process.pid' " + n.Path("/var/lib/hpc-agent/state.json") + ")")
 		f.startAgent(n, "")
 		f.expectKeptOff(next)
 		n.Sh("rm /run/slow")

@@ -136,7 +136,10 @@ func (n *timerNode) updateThroughAnUpgrade() {
 	n.NoError(n.timer.Update("v2"))
 	n.expectChef("v2")
 	pid := n.pid()
+	n.sh("sed -i /^PartOf=/d /etc/systemd/system/" + timerService + ".d/hpc-agent.conf; systemctl daemon-reload") // as earlier releases wrote it
 	n.sh("dpkg -i " + givenDir + "/first.deb")
+	n.Equal(timerUnit, n.property(timerService, "PartOf"))
+	n.Contains(n.sh("hpc-agent install --dry-run --json"), `"changed": false`)
 	n.NotEqual(pid, n.pid())
 	n.Equal("v1\n", n.read(n.timer.Checkpoint()))
 	n.letGo()

@@ -133,7 +133,7 @@ func TestABundleTellsWhyANodeFailedWithoutItsMetadata(t *testing.T) {
 	u.lacks(t, private...)
 	for name, text := range map[string]string{
 		"manifest.json": "A command's own output may", "versions.json": `"kernel"`, "status.json": `"state": "failed"`,
-		"history.json": "hook update", "doctor.json": "exit status 7", "records.json": "boot.json",
+		"history.json": "hook update", "doctor.json": "exit status 7", "records.json": "state.json",
 		"config/config.yaml": "metadata: node.yaml", "config/hooks.d/update.conf": `action=echo "$CFN_NEW_METADATA" **** ****; exit 3`,
 		"logs/cfn-init.log": "Command mount-scratch ([metadata]) failed", "logs/cfn-init-cmd.log": "no such device",
 		"logs/cfn-hup.log": "Action for update exited with 3", "logs/journal.log": "Following the hooks",
@@ -187,14 +187,14 @@ func TestABrokenNodeStillGivesABundle(t *testing.T) {
 	n := newNode(t)
 	n.Configure("interval: soon\nmetadata: share/node.json")
 	n.Hang(n.Write("share/node.json", "{}"))
-	n.Write("lib/hpc-agent/boot.json", "\x00\x00")
+	n.Write("lib/hpc-agent/state.json", "\x00\x00")
 	n.Write("lib/cfn-init/data/metadata.json", `{"a": {"b": ["half-written-value"], "password": "pw9x", "c": "cut of`)
 	n.Write("log/cfn-init.log", "saw half-written-value and pw9x\n")
 	n.Write("cfn/hooks.d/binary", "\xff\x00")
 	require.NoError(t, syscall.Mkfifo(n.Path("log/cfn-hup.log"), 0o644))
 
 	u := take(n, "--with-output", "--timeout", "2s")
-	assert.Contains(t, u.texts["status.json"], "boot.json is damaged")
+	assert.Contains(t, u.texts["status.json"], "state.json was damaged")
 	assert.Contains(t, u.texts["status.json"], "is not a duration")
 	assert.Equal(t, "saw [metadata] and ****\n", u.texts["logs/cfn-init.log"])
 	assert.Contains(t, u.files["doctor.json"].Problem, "timed out")

@@ -20,10 +20,9 @@ import (
 	"github.com/hpc-agent/hpc-agent/agent"
 	"github.com/hpc-agent/hpc-agent/agent/internal/doctor"
 	"github.com/hpc-agent/hpc-agent/hup"
-	"github.com/hpc-agent/hpc-agent/internal/backlog"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
@@ -80,9 +79,9 @@ func gather(ctx context.Context, options Options) ([]part, *hider) {
 		}),
 		result("history.json", "hpc-agent history", func(ctx context.Context) (any, error) {
 			if options.WithOutput {
-				return history{backlog.History(ctx, newNode())}, nil
+				return history{examined.Store.History(ctx, examined.Store.Outputs.Reveal)}, nil
 			}
-			return history{backlog.PublicHistory(ctx, newNode())}, nil
+			return history{examined.Store.History(ctx, state.WithoutOutput)}, nil
 		}),
 		result("doctor.json", "hpc-agent doctor", func(ctx context.Context) (any, error) {
 			return findings{doctor.Examine(ctx, examined, configError, options.WithOutput)}, nil
@@ -148,7 +147,7 @@ func hookFiles(ctx context.Context, n *node.Node, patience time.Duration) (parts
 }
 
 type history struct {
-	Entries []record.Entry `json:"entries"`
+	Entries []state.Entry `json:"entries"`
 }
 
 type findings struct {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,7 +15,7 @@ import (
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/hup"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
+	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
@@ -38,7 +37,7 @@ type knowledge struct {
 func learn(ctx context.Context, n *node.Node, patience time.Duration) (knowledge, error) {
 	k, blind := within(ctx, patience, func(context.Context) (k knowledge, err error) {
 		err = k.readRecords(n)
-		k.readCredentials(n)
+		k.readCredentials(ctx, n)
 		return k, err
 	})
 	if errors.Is(blind, fs.ErrPermission) {
@@ -104,15 +103,10 @@ func (k *knowledge) addURL(address string) {
 // readRecords goes through every file in which this node, or the Python tools, keep Metadata.
 func (k *knowledge) readRecords(n *node.Node) (unreadable error) {
 	f := n.Files
-	paths := []string{f.InitMetadata, f.HookValues, f.LastInit().Path, f.Journals[0], f.Journals[1]}
-	for _, dir := range []string{f.Baselines, f.Notes} {
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			paths = append(paths, filepath.Join(dir, entry.Name()))
-		}
-	}
+	blobs, unreadable := n.Store.Blobs.Paths()
+	paths := append([]string{f.InitMetadata, f.HookValues}, blobs...)
 	for _, path := range paths {
-		text, err := os.ReadFile(path)
+		text, err := statefile.ReadFile(path)
 		if err != nil {
 			if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.EISDIR) {
 				unreadable = cmp.Or(unreadable, err)
@@ -126,24 +120,10 @@ func (k *knowledge) readRecords(n *node.Node) (unreadable error) {
 		case path == f.InitMetadata || path == f.HookValues:
 			k.take(value)
 		default:
-			k.takeRecord(value)
+			k.take(value.Get("data"))
 		}
 	}
 	return unreadable
-}
-
-// takeRecord passes over a record's own ids, digests and errors, which status shows too.
-func (k *knowledge) takeRecord(record *jsondoc.Value) {
-	for _, field := range record.Members() {
-		switch field.Key {
-		case "metadata":
-			k.salvage(template.Text(field.Value))
-		case "values", "value", "old", "new", "first", "later":
-			k.take(field.Value)
-		default:
-			k.takeRecord(field.Value)
-		}
-	}
 }
 
 // salvage learns JSON text, even if that is damaged: then string by string.
@@ -165,8 +145,8 @@ func (k *knowledge) salvage(text string) {
 }
 
 // readCredentials takes the keys from the files that the node's commands are known to sign with.
-func (k *knowledge) readCredentials(n *node.Node) {
-	hooks, _ := hup.ForNode(n).Load(n.Settings.Paths.Cfn, hook.Needs{})
+func (k *knowledge) readCredentials(ctx context.Context, n *node.Node) {
+	hooks, _ := hup.ForNode(n).Load(n.Settings.Paths.Cfn, hup.Needs{})
 	main := hooks.Main
 	k.spare(append(hooks.Resources(), main.Stack, metadata.StackName(main.Stack), main.Region, main.Role)...)
 	paths := []string{main.CredentialFile, cmp.Or(os.Getenv("AWS_SHARED_CREDENTIALS_FILE"), os.Getenv("HOME")+"/.aws/credentials")}
@@ -176,10 +156,10 @@ func (k *knowledge) readCredentials(n *node.Node) {
 			paths = append(paths, found[1])
 		}
 	}
-	unfinished, _ := n.Files.Backlog.Load()
-	for _, job := range unfinished.Jobs {
-		if job.Redo != nil {
-			paths = append(paths, job.Redo.CredentialFile)
+	s, _ := n.Store.Load(ctx)
+	for _, a := range s.Attempts {
+		if a.Redo != nil {
+			paths = append(paths, a.Redo.CredentialFile)
 		}
 	}
 	for _, path := range paths {

@@ -4,7 +4,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	v1 "github.com/hpc-agent/hpc-agent/internal/state/v1"
+
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 )
 
@@ -101,7 +102,7 @@ func dropOutput(result *jsondoc.Value) {
 		case field.Key == "output":
 			field.Value.Text = leftOut
 		case field.Key == "error" || field.Key == "detail":
-			field.Value.Text = record.WithoutInlineOutput(field.Value.Text)
+			field.Value.Text = v1.WithoutOutput(field.Value.Text)
 		}
 	}
 }

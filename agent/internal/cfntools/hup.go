@@ -12,13 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher"
 	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 // ready is what a detached daemon tells the command that started it, once it holds the lock.
@@ -56,7 +54,7 @@ func (f *hupFlags) start(ctx context.Context, n *node.Node, c *call) error {
 	if _, err := os.Stat(f.dir); err != nil {
 		return usage("Could not find configuration at " + f.dir)
 	}
-	loaded, report := hup.ForNode(n).Load(f.dir, hook.Needs{Resident: !f.noDaemon})
+	loaded, report := hup.ForNode(n).Load(f.dir, hup.Needs{Resident: !f.noDaemon})
 	n.Logs.SetVerbose(f.verbose || loaded.Main.Verbose)
 	if f.noDaemon || report.Err() != nil {
 		for _, warning := range report.Warnings {
@@ -71,13 +69,13 @@ func (f *hupFlags) start(ctx context.Context, n *node.Node, c *call) error {
 		return err
 	}
 	if f.noDaemon {
-		summary, err := hup.ForNode(n).Pass(ctx, loaded, nil)
+		summary, err := hup.ForNode(n).Pass(ctx, loaded)
 		if summary.Wait.For != "" {
 			fmt.Fprintln(c.stderr, "The update waits:", summary.Wait.Reason)
 		}
 		return err
 	}
-	if _, err := n.Source(ctx, node.HupTarget(loaded.Main), n.Logs.Hup); err != nil {
+	if _, err := n.Source(ctx, loaded.Main.Target(), n.Logs.Hup); err != nil {
 		return err
 	}
 	// Under process 1, a service manager watches this very process.
@@ -94,7 +92,7 @@ func (f *hupFlags) detach(n *node.Node) error {
 		daemon.Args = append(daemon.Args, "--verbose")
 	}
 	// It belongs to no hook or command, even if one started it.
-	daemon.Env = append(proc.Without(proc.Environ(), hook.PassVariable, proc.TagVariable), n.Settings.Env()...)
+	daemon.Env = append(proc.Without(proc.Environ(), node.PassVariable, proc.TagVariable), n.Settings.Env()...)
 	messages, err := daemon.StderrPipe()
 	if err == nil {
 		err = daemon.Start()
@@ -115,7 +113,7 @@ func (f *hupFlags) detach(n *node.Node) error {
 
 func (f *hupFlags) daemon(ctx context.Context, n *node.Node, umask int) error {
 	proc.Rename("cfn-hup")
-	release, err := watcher.ClaimDaemon(ctx, n)
+	release, err := hup.ForNode(n).ClaimDaemon(ctx)
 	if err != nil {
 		return err
 	}
@@ -131,12 +129,12 @@ func (f *hupFlags) daemon(ctx context.Context, n *node.Node, umask int) error {
 			return err
 		}
 	}
-	watcher.Run(ctx, watcher.Options{
-		Node: n, Role: record.Daemon, Dir: f.dir, OwnProcess: true, Verbose: f.verbose,
+	hup.Loop{
+		Node: n, Role: state.Daemon, Dir: f.dir, OwnProcess: true, Verbose: f.verbose,
 		Reload: func() (config.Settings, error) {
 			settings, _, err := config.Load(config.Options{File: n.Settings.File, AtBoot: true})
 			return settings, err
 		},
-	})
+	}.Run(ctx)
 	return nil
 }

@@ -131,11 +131,14 @@ func TestChangeFinishedByThePythonToolsIsNotRepeated(t *testing.T) {
 
 func TestPendingChangeSurvivesDamage(t *testing.T) {
 	t.Parallel()
-	const ledger, spare = "lib/hpc-agent/hooks.json", "lib/hpc-agent/hooks.copy.json"
-	for _, files := range [][]string{{valuesFile}, {ledger}, {valuesFile, ledger}, {valuesFile, ledger, spare}} {
+	const document, runCopy = "lib/hpc-agent/state.json", "the run folder's copy"
+	for _, files := range [][]string{{valuesFile}, {document}, {valuesFile, document}, {valuesFile, document, runCopy}} {
 		for _, damage := range []string{"", "null", `{"hook|Res`} {
 			n := armed(t, ":")
 			for _, file := range files {
+				if file == runCopy {
+					file = strings.TrimPrefix(n.Store().Files.RunCopy, n.Dir)
+				}
 				n.Write(file, damage)
 			}
 			pass(n)
@@ -158,11 +161,11 @@ func TestLostStateNeverFiresATimestampHook(t *testing.T) {
 func TestPassThatCannotSaveRunsNothingAndExits1(t *testing.T) {
 	t.Parallel()
 	n := armed(t, ":")
-	require.NoError(t, os.Remove(n.Path("lib/hpc-agent/hooks.copy.json")))
-	n.Write("lib/hpc-agent/hooks.copy.json/obstacle", "")
+	require.NoError(t, os.Remove(n.Path("lib/hpc-agent/state.json")))
+	n.Write("lib/hpc-agent/state.json/obstacle", "")
 	n.Expect(1, "cfn-hup", "--no-daemon")
 	assert.Empty(t, n.Runs("hook"))
-	require.NoError(t, os.RemoveAll(n.Path("lib/hpc-agent/hooks.copy.json")))
+	require.NoError(t, os.RemoveAll(n.Path("lib/hpc-agent/state.json")))
 	pass(n)
 	assert.Equal(t, []string{"2"}, n.Runs("hook"))
 }

@@ -3,11 +3,12 @@ package cfntools
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit"
+	"github.com/hpc-agent/hpc-agent/internal/change"
+	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 )
 
@@ -20,7 +21,7 @@ func defineInit(o *options) command {
 	f := &initFlags{resourceFlags: defineResource(o)}
 	o.StringVarP(&f.configSets, "configsets", "c", "default", "the config sets to apply, as `A,B`")
 	o.BoolP("strict", "t", false, "accepted, and has no effect")
-	o.BoolVar(&f.Credentials.Discover, "discover", false, "") // for updates.configsets, which signs as `once` does
+	o.BoolVar(&f.Credentials.Discover, "discover", false, "") // an earlier release's loop passes it until that is restarted
 	o.Lookup("discover").Hidden = true
 	o.added = append(o.added, "discover")
 	return f.run
@@ -38,11 +39,13 @@ func (f *initFlags) run(ctx context.Context, c *call) error {
 	if len(c.operands) == 1 {
 		call.File = c.operands[0]
 	}
-	switch read, err := call.Run(ctx, n, call.Job(n)); {
-	case errors.Is(err, cfninit.ErrNoInit):
+	n.KnownAs(n.ID(ctx, n.OnEC2(call.Target)))
+	attempt := call.Attempt(n)
+	switch err := call.Run(ctx, change.NewEngine(n), &attempt, gate.Asked).Failure; {
+	case attempt.Skipped:
 		fmt.Fprintln(c.stderr, "Could not find 'AWS::CloudFormation::Init' key in template")
 		return nil
-	case err != nil && read:
+	case err != nil && attempt.Version != "":
 		return prefixed{"Error occurred during build", err}
 	default:
 		return err

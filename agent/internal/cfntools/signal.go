@@ -8,11 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/internal/backlog"
+	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/node"
-	"github.com/hpc-agent/hpc-agent/internal/record"
-	"github.com/hpc-agent/hpc-agent/internal/status"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -66,32 +65,41 @@ func (f *signalFlags) run(ctx context.Context, c *call) error {
 	case f.Stack == "":
 		return usage("You must specify a stack name when signaling a resource")
 	}
-	err = n.SignalResource(ctx, *f.Target, f.resource, f.signal)
-	settled := cfnapi.IsSettled(err)
-	if settled {
-		f.record(ctx, n, backlog.SignalWork(f.Stack, f.resource), nil) // a node that joins later is no less healthy
-	} else {
-		f.record(ctx, n, backlog.SignalWork(f.Stack, f.resource), err)
-	}
-	if f.ignoreSettled && settled {
+	err = f.send(ctx, n, state.SignalTarget(f.Stack, f.resource), func(ctx context.Context) error {
+		return n.SignalResource(ctx, *f.Target, f.resource, &f.signal)
+	})
+	if f.ignoreSettled && cfnapi.IsSettled(err) {
 		n.Logs.Init.Infof("The stack has settled, and needs no signal: %v", err)
 		return nil
 	}
 	return signalError(n, err)
 }
 
-// record keeps a FAILURE, or a signal that did not arrive. The script that sent it may well exit 0.
-func (f *signalFlags) record(ctx context.Context, n *node.Node, work record.Work, undelivered error) {
-	var failure error
-	if undelivered != nil {
-		failure = fmt.Errorf("could not signal %s to %s: %w", f.signal.Status(), work.Subject(), undelivered)
-	} else if !f.signal.Success {
+// send records a FAILURE, or a signal that did not arrive, as the script that sent it may well exit 0.
+// The error is that of the delivery.
+func (f *signalFlags) send(ctx context.Context, n *node.Node, target state.Target, deliver func(context.Context) error) (undelivered error) {
+	n.KnownAs(n.ID(ctx, false))
+	engine, attempt := change.NewEngine(n), &state.Attempt{Target: target}
+	outcome := engine.Run(ctx, change.Change{Attempt: attempt, Instant: true, Apply: func(ctx context.Context) error {
+		undelivered = deliver(ctx)
+		attempt.SignalID = n.Masker.Mask(f.signal.ID)
+		// A node that joins a settled stack is no less healthy.
+		if undelivered != nil && !cfnapi.IsSettled(undelivered) {
+			return fmt.Errorf("could not signal %s to %s: %w", f.signal.Status(), target.Subject(), undelivered)
+		}
+		if f.signal.Success {
+			return nil
+		}
 		// Scripts give a failed command's output as the reason.
 		reason := fault.Private{Text: ": " + cmp.Or(f.signal.Reason, "no reason was given")}
-		failure = fault.WithPrivate(fmt.Errorf("signalled FAILURE to %s", work.Subject()), reason)
+		return fault.WithPrivate(fmt.Errorf("signalled FAILURE to %s", target.Subject()), reason)
+	}})
+	if errors.Is(outcome.Failure, state.ErrOldLoop) {
+		return outcome.Failure
 	}
-	n.WarnIfUnsaved(backlog.Open(ctx, n).End(ctx, backlog.Enclosed(n, work), failure))
-	status.ReportOnce(ctx, n, nil)
+	n.WarnIfUnsaved(outcome.Unsaved)
+	engine.Report(ctx)
+	return undelivered
 }
 
 func (f *signalFlags) signalHandle(ctx context.Context, n *node.Node, c *call) error {
@@ -102,8 +110,8 @@ func (f *signalFlags) signalHandle(ctx context.Context, n *node.Node, c *call) e
 	if f.signal.ID == "" {
 		f.signal.ID = n.SignalID(ctx, true)
 	}
-	err = n.SignalHandle(ctx, *f.Target, handle, f.signal)
-	if f.record(ctx, n, backlog.SignalWork(handle, ""), err); err != nil {
+	err = f.send(ctx, n, state.SignalTarget(handle, ""), func(ctx context.Context) error { return n.SignalHandle(ctx, *f.Target, handle, f.signal) })
+	if err != nil {
 		return signalError(n, err)
 	}
 	fmt.Fprintln(c.stdout, "CloudFormation signaled successfully with status", f.signal.Status())

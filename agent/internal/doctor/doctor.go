@@ -10,7 +10,6 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
@@ -45,7 +44,7 @@ func failed(cause any, fix string) Check {
 // exam is what the checks learn from each other.
 type exam struct {
 	node   *node.Node
-	hooks  hook.Config
+	hooks  hup.Config
 	target node.Target
 	checks []Check
 }
@@ -63,12 +62,12 @@ func Examine(ctx context.Context, n *node.Node, configError error, withOutput bo
 	e.add("imds", e.imds(ctx))
 	e.add("role", e.role(ctx))
 	e.cloud(ctx)
-	verdict := status.Judge(ctx, n, nil)
+	judged := status.Judge(ctx, n, nil)
 	if withOutput {
-		verdict = verdict.WithOutput()
+		judged = judged.WithOutput()
 	}
-	e.add("loop", loop(verdict))
-	e.add("updates", updates(verdict))
+	e.add("loop", loop(judged))
+	e.add("updates", updates(judged))
 	e.add("slurm", e.slurm(ctx))
 	e.add("timer", e.timer(ctx))
 	e.add("doorbell", e.doorbell(ctx))
@@ -106,8 +105,8 @@ func (e *exam) config(err error) Check {
 func (e *exam) hookConfig() Check {
 	dir := e.node.Settings.Paths.Cfn
 	var report fault.Report
-	e.hooks, report = hup.ForNode(e.node).Load(dir, hook.Needs{Resident: true})
-	if e.target = node.HupTarget(e.hooks.Main); e.target.Stack == "" {
+	e.hooks, report = hup.ForNode(e.node).Load(dir, hup.Needs{Resident: true})
+	if e.target = e.hooks.Main.Target(); e.target.Stack == "" {
 		e.target = e.node.OwnTarget()
 	}
 	if settings := e.node.Settings; e.hooks.NoHookFiles && settings.Metadata != "" && settings.Loop != config.Off {

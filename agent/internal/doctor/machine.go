@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 )
 
@@ -95,7 +94,7 @@ func (e *exam) role(ctx context.Context) Check {
 		return failed(fmt.Sprintf("role %q is configured, but the instance has none", wanted), "attach the instance profile that holds it")
 	case !slices.Contains(roles, wanted):
 		return failed(fmt.Sprintf("role %q is configured, but the instance has role %q", wanted, roles[0]),
-			fmt.Sprintf("write role=%s in %s and in the hooks' actions, or attach the old profile again", roles[0], hook.MainFile(e.node.Settings.Paths.Cfn)))
+			fmt.Sprintf("write role=%s in %s and in the hooks' actions, or attach the old profile again", roles[0], filepath.Join(e.node.Settings.Paths.Cfn, "cfn-hup.conf")))
 	}
 	return passed("%s", wanted)
 }

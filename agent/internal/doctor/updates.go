@@ -3,30 +3,29 @@ package doctor
 import (
 	"context"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/pcupdate"
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher/doorbell"
+	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 )
 
-func loop(verdict status.Verdict) Check {
+func loop(judged status.Status) Check {
 	switch {
-	case verdict.LoopError != "":
-		return failed(verdict.LoopError, "restart it; `journalctl -u hpc-agent` and cfn-hup.log may say why it stopped")
-	case verdict.Follower == "nobody":
+	case judged.LoopError != "":
+		return failed(judged.LoopError, "restart it; `journalctl -u hpc-agent` and cfn-hup.log may say why it stopped")
+	case judged.Follower == "nobody":
 		return skipped("no loop is running")
 	}
-	return passed("%s", verdict.Follower)
+	return passed("%s", judged.Follower)
 }
 
-// updates shows the judge's verdict, unless the loop check has said it all.
-func updates(verdict status.Verdict) Check {
+// updates shows the node's status, unless the loop check has said it all.
+func updates(judged status.Status) Check {
 	switch {
-	case verdict.Error != "" && verdict.Error != verdict.LoopError:
-		return failed(verdict.Error, "mend the cause, then run `hpc-agent retry`; `hpc-agent status` has the failed step's output")
-	case verdict.Waiting != "":
-		return passed("waiting: %s", verdict.Waiting)
+	case judged.Error != "" && judged.Error != judged.LoopError:
+		return failed(judged.Error, "mend the cause, then run `hpc-agent retry`; `hpc-agent status` has the failed step's output")
+	case judged.Waiting != "":
+		return passed("waiting: %s", judged.Waiting)
 	}
 	return passed("nothing has failed")
 }
@@ -44,29 +43,30 @@ func (e *exam) slurm(ctx context.Context) Check {
 }
 
 func (e *exam) timer(ctx context.Context) Check {
-	timer := pcupdate.Find(e.node)
-	if !timer.Present() {
+	timer := hup.ForNode(e.node).Timer()
+	s, _ := e.node.Store.Load(ctx)
+	if !timer.Present() && !s.FollowsTrigger() {
 		return skipped("this node has no update timer of ParallelCluster's")
 	}
 	switch {
 	case timer.Unknown != "":
 		return failed("this image's layout is not recognised, so ParallelCluster's own script runs each minute: "+timer.Unknown,
 			"upgrade hpc-agent; until then, updates work as they do without it")
-	case !timer.Followed():
+	case !s.FollowsTrigger():
 		return skipped("ParallelCluster's own script follows the trigger, or its timer has not started yet")
 	}
-	if _, err := timer.Read(ctx, timer.Config().Resources()...); err != nil {
-		return failed(err, "mount the head node's share")
+	if input := timer.Poll(ctx); !input.Read {
+		return failed(input.ReadError, "mount the head node's share")
 	}
-	version, err := timer.Acknowledged(ctx)
+	item, err := timer.Acknowledged(ctx)
 	if err != nil {
-		return passed("updates go by the action's exit status, which is 0 even if Chef fails: %v", err)
+		return passed("updates go by Chef's log alone: %v", err)
 	}
-	return passed("this node has acknowledged version %s", version)
+	return passed("this node has acknowledged version %s", item.Version)
 }
 
 func (e *exam) doorbell(ctx context.Context) Check {
-	bell := doorbell.Open(e.node, patience, "")
+	bell := hup.ForNode(e.node).Doorbell(patience)
 	if bell == nil {
 		return skipped("none is used")
 	}

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"

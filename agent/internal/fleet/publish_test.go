@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
+	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
 )
@@ -113,7 +113,7 @@ func TestPublishingToAnUnmountedShareWarns(t *testing.T) {
 	c.release("1")
 	require.NoError(t, syscall.Chmod(c.Path("share"), 0o1777))
 	assert.Contains(t, strings.Join(c.release("2").Warnings, ""), "nodes will not use it")
-	c.Setenv(hook.PassVariable + "=" + c.Dir)
+	c.Setenv(node.PassVariable + "=" + c.Dir)
 	assert.Contains(t, c.Expect(1, c.fromStack("Node")...).Stderr, "mount the share")
 }
 

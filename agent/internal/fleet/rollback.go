@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/hpc-agent/hpc-agent/agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 )
 

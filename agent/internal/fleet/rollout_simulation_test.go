@@ -17,12 +17,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
-	"github.com/hpc-agent/hpc-agent/agent/internal/watcher/schedule"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
+	"github.com/hpc-agent/hpc-agent/internal/host/schedule"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/status"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/throttle"
 )
 
 // Here the publisher, its driver, the rollout file and the judging of reports are the product's own. The bucket
@@ -36,7 +37,7 @@ const (
 )
 
 type modelBucket struct {
-	reads, writes service
+	reads, writes throttle.Service
 	// byPublisher counts its requests, which the services count too.
 	byPublisher atomic.Int64
 
@@ -48,15 +49,15 @@ type modelBucket struct {
 	unread   map[string]bool
 }
 
-func (b *modelBucket) request(ctx context.Context, kind *service) error {
-	return sharedstore.Policy().Do(ctx, "", kind.admit)
+func (b *modelBucket) request(ctx context.Context, kind *throttle.Service) error {
+	return sharedstore.Policy().Do(ctx, "", kind.Admit)
 }
 
-func (b *modelBucket) publisherRequest(ctx context.Context, kind *service) error {
+func (b *modelBucket) publisherRequest(ctx context.Context, kind *throttle.Service) error {
 	time.Sleep(requestTime)
 	return sharedstore.Policy().Do(ctx, "", func(ctx context.Context) error {
 		b.byPublisher.Add(1)
-		return kind.admit(ctx)
+		return kind.Admit(ctx)
 	})
 }
 
@@ -197,7 +198,7 @@ func simulateRollout(t *testing.T, nodes int, bad bool, soak time.Duration) (s s
 		b := &modelBucket{objects: map[string]sharedstore.Content{}, reports: map[string]sharedstore.Entry{}, unread: map[string]bool{}}
 		// It begins just after a tick, the worst moment.
 		began := time.Now().Add(interval + 5*time.Second)
-		b.reads.rate, b.writes.rate, b.reads.counted, b.writes.counted = s3ReadRate, s3WriteRate, began, began
+		b.reads.Rate, b.writes.Rate, b.reads.Counted, b.writes.Counted = throttle.S3ReadRate, throttle.S3WriteRate, began, began
 		to, _ := fleet.NewDestination(simulatedLocation, func(key string) (sharedstore.Object, error) { return modelObject{modelBucket: b, key: key}, nil })
 		publisher := func(release string) fleet.Publisher {
 			document, err := metadata.ParseDocument("", []byte(releaseText(release)))
@@ -230,10 +231,10 @@ func simulateRollout(t *testing.T, nodes int, bad bool, soak time.Duration) (s s
 		require.NoError(t, err)
 		require.NoError(t, driver.Drive(ctx, &result, func(fleet.Progress) {}, func(err error) { t.Log(err) }))
 		s = simulatedRollout{outcome: result.Rollout.Outcome, took: time.Since(began).Round(time.Second), byDriver: int(b.byPublisher.Load())}
-		for _, kind := range []*service{&b.reads, &b.writes} {
-			kind.mu.Lock()
-			s.requests, s.throttled = s.requests+kind.calls, s.throttled+kind.throttles
-			kind.mu.Unlock()
+		for _, kind := range []*throttle.Service{&b.reads, &b.writes} {
+			kind.Lock()
+			s.requests, s.throttled = s.requests+kind.Calls, s.throttled+kind.Throttles
+			kind.Unlock()
 		}
 		time.Sleep(3 * interval) // for any node that is yet to begin it
 		s.reached = int(reached.Load())
@@ -257,3 +258,5 @@ func TestSimulationOfRollouts(t *testing.T) {
 		assert.Equal(t, c.reached, s.reached)
 	}
 }
+
+const interval = time.Minute

@@ -17,9 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
-	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
@@ -285,7 +283,7 @@ func TestWavesAreRefusedWhereTheyCannotWork(t *testing.T) {
 	}
 	s.Cloud.PutResource("Node", fakecloud.Resource{Status: "UPDATE_IN_PROGRESS"})
 	assert.Contains(t, s.Expect(1, append(s.fromStack("Node"), "--waves=1")...).Stderr, "still working")
-	s.Setenv(hook.PassVariable + "=" + s.Dir)
+	s.Setenv(node.PassVariable + "=" + s.Dir)
 	assert.Contains(t, s.Expect(2, s.publishing("2", "--waves=1")...).Stderr, "from a hook")
 	assert.Equal(t, before, s.Stamp("share"))
 }
@@ -388,12 +386,12 @@ func TestANodeOutsideTheWaveOnlyReadsOnceATick(t *testing.T) {
 		}
 		return 0, ""
 	})
-	before := ticksOf(t, other)
+	before := other.Loops()[0].Ticks
 	publisher := c.Start(c.publishing("2", "--canary=canary", "--soak=1h")...)
 	c.awaitOutput(publisher, "soaking")
 	other.AwaitTicks(5)
 	made := int(requests.Load())
-	assert.InDelta(t, ticksOf(t, other)-before, made, 3, "only the ticks at either end may be uncounted")
+	assert.InDelta(t, other.Loops()[0].Ticks-before, made, 3, "only the ticks at either end may be uncounted")
 	assert.Equal(t, quiet, other.Stamp("lib", "log"))
 
 	c.Expect(0, "fleet", "promote")
@@ -404,12 +402,6 @@ func TestANodeOutsideTheWaveOnlyReadsOnceATick(t *testing.T) {
 		n.AwaitTicks(3)
 		assert.Equal(t, []string{"2"}, n.Runs("update"))
 	}
-}
-
-func ticksOf(t *testing.T, n *clitest.Node) int {
-	loops, err := record.In(config.Paths{State: n.Path("lib"), Run: n.Path("run")}).Loops(t.Context())
-	require.NoError(t, err)
-	return loops[0].Ticks
 }
 
 func TestACanaryThatShutsDownInGoodHealthIsStillAFailure(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
@@ -141,7 +141,7 @@ func look(ctx context.Context, options Options, plan planner) (*job, error) {
 // applyLocked looks again, as another run may have done the work meanwhile.
 func (j *job) applyLocked(ctx context.Context, plan planner) (*job, error) {
 	log := j.Logs.Agent
-	release, err := record.In(j.paths).InstallLock.Wait(ctx, func() { log.Info("Waiting for another install to end") })
+	release, err := state.In(j.paths).InstallLock.Wait(ctx, func() { log.Info("Waiting for another install to end") })
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,10 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -41,7 +44,7 @@ func (j *job) planTimer(ctx context.Context) error {
 	case j.AtBoot, j.inOtherFolders():
 		return nil
 	case j.Settings.Install.Timer == config.Keep:
-		j.planTimerBack()
+		j.planTimerBack(ctx)
 		return nil
 	case !systemdCanRun(j.Binary):
 		j.warnf("Leaving ParallelCluster's update timer as it is: systemd cannot run %q", j.Binary)
@@ -75,32 +78,39 @@ func (j *job) timerIsLive() bool {
 }
 
 // planTimerBack returns the job to ParallelCluster's own script. Records without a drop-in are of a run that was cut off.
-func (j *job) planTimerBack() {
-	if !j.inOtherFolders() && (j.undo.owns(j.dropInPath()) || j.timerWasFollowed()) {
+func (j *job) planTimerBack(ctx context.Context) {
+	if !j.inOtherFolders() && (j.undo.owns(j.dropInPath()) || j.timerWasFollowed(ctx)) {
 		j.add(j.handTimerBack, "Remove %s, once no update is running", j.dropInPath())
 	}
 }
 
-func (j *job) timerWasFollowed() bool {
-	files := record.In(j.paths)
-	return present(files.Timer.Journals[0]) || present(files.Loop(record.Timer).Path)
+func (j *job) ownNode() *node.Node { return node.New(j.Settings, node.Logging{NoFiles: true}) }
+
+func (j *job) timerWasFollowed(ctx context.Context) bool {
+	s, _ := j.ownNode().Store.Load(ctx)
+	return s.FollowsTrigger()
 }
 
 func (j *job) handTimerBack(ctx context.Context) error {
-	files := record.In(j.paths)
-	if last, _ := files.Timer.Pass.Load(); last.Process.IsAncestor() {
+	n := j.ownNode()
+	s, _ := n.Store.Load(ctx)
+	if s.Any(func(a state.Attempt) bool { return a.Kind == state.Trigger && change.Inside(a) }) {
 		return fault.Inputf("the update timer cannot be handed back by the update that it is running; do it afterwards")
 	}
-	if j.timerWasFollowed() {
+	followed := s.FollowsTrigger()
+	if followed {
+		if err := n.Store.Import(ctx); err != nil {
+			return err
+		}
 		// The script would otherwise start a second Chef beside ours.
-		release, err := files.Timer.PassLock.Wait(ctx, func() { j.Logs.Agent.Info("Waiting for the running update to end") })
+		release, err := n.Files.PassLock(state.TriggerFeed).Wait(ctx, func() { j.Logs.Agent.Info("Waiting for the running update to end") })
 		if err != nil {
 			return err
 		}
 		defer release()
-	}
-	if err := markUnfinished(files.Timer); err != nil {
-		return err
+		if err := settleCheckpoint(ctx, n); err != nil {
+			return err
+		}
 	}
 	if j.undo.owns(j.dropInPath()) {
 		if err := remove(j.dropInPath()); err != nil {
@@ -114,28 +124,36 @@ func (j *job) handTimerBack(ctx context.Context) error {
 			return err
 		}
 	}
-	loop := files.Loop(record.Timer)
-	if last, _ := loop.Load(); last.Process.Alive() {
-		return fmt.Errorf("hpc-agent run --timer (process %d) still follows the trigger; stop it, and run this again", last.Process.PID)
-	}
-	// A later takeover must go by the checkpoint alone.
-	for _, path := range []string{files.Timer.Journals[1], files.Timer.Journals[0], files.Timer.Pass.Path, files.Timer.Pass.Spare, loop.Path, loop.Spare} {
-		if err := remove(path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// markUnfinished blanks the checkpoint if the node may be between two versions. That is how the script itself
-// marks a failure, so it runs the action again even after a rollback.
-func markUnfinished(timer record.Track) error {
-	last, unread := timer.Pass.Load()
-	unfinished := slices.ContainsFunc(last.Hooks, func(h record.HookResult) bool { return h.Unfinished })
-	if !present(timer.Journals[0]) || unread == nil && !unfinished {
+	if !followed {
 		return nil
 	}
-	return statefile.WriteFile(timer.HookValues, []byte("\n"), 0o644)
+	return forgetTrigger(ctx, n)
+}
+
+// settleCheckpoint blanks it if the node may be between two versions. That is how the script itself marks a
+// failure, so it runs the action again even after a rollback.
+func settleCheckpoint(ctx context.Context, n *node.Node) error {
+	s, err := n.Store.Load(ctx)
+	if err != nil || s.Open(state.TriggerTarget()) == nil {
+		return err
+	}
+	return statefile.WriteFile(n.Files.Checkpoint, []byte("\n"), 0o644)
+}
+
+// forgetTrigger has a later takeover go by the checkpoint alone.
+func forgetTrigger(ctx context.Context, n *node.Node) error {
+	var alive error
+	err := n.Store.Update(ctx, func(s *state.State) {
+		if i := slices.IndexFunc(s.Loops, func(loop state.Loop) bool { return loop.Role == state.Timer && !loop.Dead }); i >= 0 {
+			alive = fmt.Errorf("hpc-agent run --timer (process %d) still follows the trigger; stop it, and run this again", s.Loops[i].Process.PID)
+			return
+		}
+		s.Loops = slices.DeleteFunc(s.Loops, func(loop state.Loop) bool { return loop.Role == state.Timer })
+		s.Drop(func(a state.Attempt) bool { return a.Kind == state.Trigger })
+		s.Checkpoint = state.Checkpoint{}
+		delete(s.Passes, state.TriggerFeed)
+	})
+	return cmp.Or(alive, err)
 }
 
 // reloadTimer has systemd read the drop-in, and stops or restarts the loop. It spares ParallelCluster's script,

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 // marker is in the runner and the unit. While it is, they are ours to replace and remove.
@@ -36,7 +36,7 @@ type undoRecord struct {
 }
 
 func recordAt(paths config.Paths) statefile.Record[undoRecord] {
-	return statefile.Record[undoRecord]{Path: record.In(paths).Install, Version: 1}
+	return statefile.Record[undoRecord]{Path: state.In(paths).Install, Version: 1}
 }
 
 // undoLog is the record and its file.

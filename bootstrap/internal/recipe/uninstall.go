@@ -13,7 +13,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 )
 
-func (j *job) planUninstall(context.Context) error {
+func (j *job) planUninstall(ctx context.Context) error {
 	undo := j.undo
 	// An earlier, interrupted run may have removed the profile that named it.
 	j.virtualenv = cmp.Or(undo.Virtualenv, j.virtualenv)
@@ -26,7 +26,7 @@ func (j *job) planUninstall(context.Context) error {
 	if keepPython {
 		j.add(j.disownPython, "Keep the Python tools in %s", j.virtualenv)
 	}
-	j.planTimerBack()
+	j.planTimerBack(ctx)
 	for _, path := range slices.Compact(paths) {
 		if path == j.dropInPath() {
 			continue

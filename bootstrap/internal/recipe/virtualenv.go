@@ -15,7 +15,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
@@ -141,7 +141,7 @@ func (j *job) findSource(ctx context.Context) (string, error) {
 
 // fetchArchive returns a file without a name, so a bad archive leaves nothing behind.
 func (j *job) fetchArchive(ctx context.Context, source string) (*os.File, error) {
-	archive, err := atomicfile.Scratch(record.In(j.paths).Dir)
+	archive, err := atomicfile.Scratch(state.In(j.paths).Dir)
 	if err != nil {
 		return nil, err
 	}

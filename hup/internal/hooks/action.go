@@ -2,20 +2,20 @@ package hooks
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"strings"
 
 	"go.uber.org/zap"
 
-	"github.com/hpc-agent/hpc-agent/internal/hook"
+	"github.com/hpc-agent/hpc-agent/hup/internal/feed"
+	"github.com/hpc-agent/hpc-agent/internal/change"
+	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/lownoise"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
-	"github.com/hpc-agent/hpc-agent/internal/record"
-	"github.com/hpc-agent/hpc-agent/internal/text/fault"
+	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 )
 
@@ -28,165 +28,135 @@ const (
 
 // action is one run of a hook.
 type action struct {
-	*pass
-	hook     hook.Hook
-	watched  hook.Path
+	*review
+	hook     Hook
+	watched  Path
 	snapshot metadata.Snapshot
-	change   change
-	input    string
-	result   *record.HookResult
+	trigger  string
+	from     value
+	to       *jsondoc.Value
+	// catchUp has updates.configsets leave out the configs that are applied already.
+	catchUp bool
+
+	log     *zap.SugaredLogger
+	attempt state.Attempt
+	// fetched is the watched value in the Metadata that the action's own cfn-init read, if inited.
+	fetched *jsondoc.Value
+	inited  bool
 }
 
-func (a action) run(ctx context.Context) error {
-	log := a.Log.With("hook", a.hook.Name)
-	a.announce(log)
-	begun, err := a.begin()
-	if err != nil {
-		return fmt.Errorf("the action for %s waits until state can be saved: %w", a.hook.Name, err)
+func (a *action) due(open *state.Attempt) *feed.Due {
+	h, resource := a.hook, a.watched.Resource
+	a.log = a.node.Logs.Hup.With("hook", h.Name)
+	if a.digests[resource] == "" {
+		a.digests[resource] = state.Digest(a.snapshot.Metadata)
 	}
-	if a.document == nil && a.Reading.Document != nil {
-		a.document, _ = a.Reading.Document.MarshalJSON()
+	input := metadata.Digest(h.Action, h.RunAs, state.Digest(a.to), a.digests[resource])
+	a.attempt = state.Attempt{Target: h.Target()}
+	due := &feed.Due{Commit: a.commit, Continues: a.continues(open, input)}
+	due.Change = change.Change{Attempt: &a.attempt, Class: gate.ClassOf(h.Name), Begin: a.begin, Apply: a.apply}
+	if due.Continues {
+		a.attempt.Move, a.attempt.Error, a.attempt.Settled = open.Move, open.Error, open.Settled
 	}
-	exchange, err := hook.NewExchange(a.Track.Exchanges, a.hook.Name, a.document)
+	a.attempt.Input, a.attempt.Anywhere = input, open != nil && open.Anywhere
+	// A first boot may take several passes, as when the stack is still being created. One that has met a job is over.
+	last := a.s.Passes[a.name]
+	if due.Class == gate.Ordinary && a.trigger == PostAdd && last.Applied.Version == "" && !last.Wait.ForSlurm() {
+		due.Class = gate.FirstBoot
+	}
+	return due
+}
+
+// continues goes by the value alone for a failure that has no input, as an imported one may not.
+func (a *action) continues(open *state.Attempt, input string) bool {
+	if open == nil || open.Input != "" || open.Failures == 0 {
+		return open != nil && open.Input == input
+	}
+	tried, err := a.node.Store.Blobs.Get(open.New)
+	return err == nil && transition(tried, a.to) == ""
+}
+
+func (a *action) begin(s *state.State) {
+	a.attempt.Old, a.attempt.New = a.from.id, a.node.Store.Blobs.Put(a.to)
+	*s.Open(a.attempt.Target) = a.attempt
+	if a.hook.Name == state.ConfigSetsHook {
+		// A set that the setting has lost misses this update.
+		s.Values.UpdateSets = state.Without(s.Values.UpdateSets, state.Without(s.Values.UpdateSets, a.node.Settings.Updates.ConfigSets))
+	}
+}
+
+func (a *action) apply(ctx context.Context) error {
+	a.announce()
+	var document []byte
+	if a.Reading.Document != nil {
+		document, _ = a.document()
+	}
+	exchange, err := a.node.NewExchange(ctx, a.hook.Target(), a.hook.RunAs, document)
 	defer exchange.Remove()
 	if err != nil {
-		return fmt.Errorf("the action for %s waits until its document can be saved: %w", a.hook.Name, err)
+		return fmt.Errorf("its document cannot be saved: %w", err)
 	}
-	exchange.ShareWith(ctx, a.Runner, a.hook.RunAs)
-	log.Infof("Running action for %s", a.hook.Name)
-	log.Infof("Applying version %s", a.Reading.Version)
-	a.result.State, a.result.LastRun, a.result.Seconds, a.result.Unfinished = record.Running, a.now(), 0, true
-	if a.actions++; (a.actions-1)%a.stride() == 0 {
-		a.summary.Process = proc.Self()
-		a.publish()
-		a.summary.Process = proc.ID{}
-	}
-	a.Observe(ctx, *a.result)
-
-	if err = a.execute(ctx, log, begun.Tag, exchange); err == nil {
-		err = a.Flush(ctx)
-	}
-	a.result.Seconds = a.now().Sub(a.result.LastRun).Seconds()
-	begun.Tag = ""
-	if err == nil {
-		a.succeeded(log, begun, exchange)
-	} else {
-		a.failed(ctx, log, begun, err)
-	}
-	a.describe(a.result, a.store.Pending[a.hook.Key()])
-	defer func() { a.Observe(ctx, *a.result) }()
-	if err = a.store.saveHook(a.hook.Key(), a.stride()); err != nil && a.result.State == record.Current {
-		a.result.State, a.result.Unfinished = record.Waiting, true // the disk still has the attempt
-	}
-	return err
-}
-
-func (a action) announce(log *zap.SugaredLogger) {
-	switch a.change.trigger {
-	case hook.PostAdd:
-		log.Infof("Previous state not found; action for %s will be run", a.hook.Name)
-	case hook.PostRemove:
-		log.Infof("Path %s was removed; action for %s will be run", a.hook.Path, a.hook.Name)
-	default:
-		log.Infof("Data has changed from previous state; action for %s will be run", a.hook.Name)
-	}
-}
-
-func (a action) begin() (*attempt, error) {
-	key := a.hook.Key()
-	begun := &attempt{}
-	if earlier := a.store.Pending[key]; earlier != nil && earlier.Input == a.input {
-		begun = earlier
-	} else if earlier != nil {
-		begun.Lost = earlier.Lost
-	}
-	begun.Base, begun.Old, begun.New = digest(a.store.Values.Get(key)), a.change.from, a.change.to
-	begun.Input, begun.Tag = a.input, rand.Text()
-	a.store.Pending[key] = begun
-	return begun, a.store.saveHook(key, a.stride())
-}
-
-func (a action) execute(ctx context.Context, log *zap.SugaredLogger, tag string, exchange hook.Exchange) error {
 	command := proc.Command{
-		Args: proc.Shell(a.hook.Action), User: a.hook.RunAs, Env: a.environment(log, exchange), Tag: tag, ResetScheduling: a.ResetScheduling,
+		Args: proc.Shell(a.hook.Action), User: a.hook.RunAs, Env: a.environment(exchange), Tag: a.attempt.ID, ResetScheduling: a.node.InWorker,
 	}
-	if log.Level() == zap.DebugLevel {
-		output := &logs.Lines{Limit: maxLoggedOutput, Emit: func(line string) {
-			log.Debugf("Action for %s output: %s", a.hook.Name, line)
-		}}
+	if a.hook.Name == state.ConfigSetsHook {
+		return a.applyConfigSets(ctx, command)
+	}
+	if a.log.Level() == zap.DebugLevel {
+		output := &logs.Lines{Limit: maxLoggedOutput, Emit: func(line string) { a.log.Debugf("Action for %s output: %s", a.hook.Name, line) }}
 		defer output.Flush()
 		command.Output = output
 	}
-	return a.Runner.Run(ctx, command)
+	err = a.node.Runner.Run(ctx, command)
+	fetched, inited := exchange.Inited(a.Reading.Stack, a.snapshot)
+	a.fetched, a.inited = fetched.Get(a.watched.Keys...), inited
+	return err
 }
 
-func (a action) environment(log *zap.SugaredLogger, exchange hook.Exchange) []string {
+func (a *action) announce() {
+	switch a.trigger {
+	case PostAdd:
+		a.log.Infof("Previous state not found; action for %s will be run", a.hook.Name)
+	case PostRemove:
+		a.log.Infof("Path %s was removed; action for %s will be run", a.hook.Path, a.hook.Name)
+	default:
+		a.log.Infof("Data has changed from previous state; action for %s will be run", a.hook.Name)
+	}
+	a.log.Infof("Running action for %s", a.hook.Name)
+	a.log.Infof("Applying version %s", a.Reading.Version)
+}
+
+func (a *action) environment(exchange node.Exchange) []string {
 	unwanted := lownoise.GoVariables()
-	for _, kind := range []string{hook.LastUpdated, hook.PhysicalID, hook.MetadataKind} {
+	for _, kind := range []string{LastUpdated, PhysicalID, MetadataKind} {
 		unwanted = append(unwanted, "CFN_OLD_"+kind, "CFN_NEW_"+kind)
 	}
-	env := append(proc.Without(proc.Environ(), unwanted...), a.Env...)
-	add := func(name string, value *jsondoc.Value) {
-		if value.Empty() {
+	env := append(proc.Without(proc.Environ(), unwanted...), a.node.Settings.Env()...)
+	add := func(name string, content *jsondoc.Value) {
+		if content.Empty() {
 			return
 		}
-		if entry := name + "=" + a.watched.Variable(value); len(entry) <= maxVariable && !strings.Contains(entry, "\x00") {
+		if entry := name + "=" + a.watched.Variable(content); len(entry) <= maxVariable && !strings.Contains(entry, "\x00") {
 			env = append(env, entry)
 		} else {
-			log.Warnf("%s is left out for %s, as a variable cannot hold it; call cfn-get-metadata instead", name, a.hook.Name)
+			a.log.Warnf("%s is left out for %s, as a variable cannot hold it; call cfn-get-metadata instead", name, a.hook.Name)
 		}
 	}
-	add("CFN_OLD_"+a.watched.Kind, a.change.from)
-	add("CFN_NEW_"+a.watched.Kind, a.change.to)
-	return append(env, hook.PassVariable+"="+string(exchange))
+	add("CFN_OLD_"+a.watched.Kind, a.from.content)
+	add("CFN_NEW_"+a.watched.Kind, a.to)
+	return append(env, node.PassVariable+"="+string(exchange))
 }
 
-// succeeded commits the value, unless the action's cfn-init fetched a newer one: were that rolled
-// back before the next pass, the node would keep it for good. Once is enough for that suspicion.
-func (a action) succeeded(log *zap.SugaredLogger, begun *attempt, exchange hook.Exchange) {
-	fetched, inited := exchange.Inited(a.Reading.Stack, a.snapshot)
-	applied := fetched.Get(a.watched.Keys...)
-	if inited && a.watched.Kind == hook.MetadataKind && !begun.Overtaken && transition(a.change.to, applied) != "" {
-		log.Infof("The metadata changed again during the action for %s; the next pass will settle it", a.hook.Name)
-		*begun = attempt{Base: begun.Base, Old: a.change.to, New: applied, Input: begun.Input, Overtaken: true}
+// commit stores the value, unless the action's cfn-init fetched a newer one: were that rolled back before
+// the next pass, the node would keep it for good. The attempt stays open for one more pass only.
+func (a *action) commit(s *state.State) {
+	if a.inited && a.watched.Kind == MetadataKind && !a.attempt.Overtaken && transition(a.to, a.fetched) != "" {
+		a.log.Infof("The metadata changed again during the action for %s; the next pass will settle it", a.hook.Name)
+		s.Reopen(a.attempt.Target, state.Move{Old: a.attempt.New, New: a.node.Store.Blobs.Put(a.fetched), Input: a.attempt.Input, Overtaken: true})
 		return
 	}
-	log.Infof("Action for %s succeeded", a.hook.Name)
-	a.commit(a.hook.Key(), a.change.to)
-	a.acted = true
-}
-
-func (a action) failed(ctx context.Context, log *zap.SugaredLogger, begun *attempt, err error) {
-	cause := context.Cause(ctx)
-	if cause != nil && !errors.Is(cause, fault.ErrTimeout) {
-		log.Warnf("Action for %s was interrupted; will retry on next iteration", a.hook.Name)
-		begun.Error = "it was interrupted; the next pass runs it again"
-		return
-	}
-	if begun.Failures++; errors.Is(err, hook.ErrUnconfirmed) {
-		begun.Unconfirmed++
-	}
-	begun.TimedOut, begun.FailedAt, begun.Error = cause != nil, a.now(), fault.Steady(begun.Error, a.Files.Outputs.Keep(err, a.Masker))
-	outcome := "will retry on next iteration"
-	if a.Backoff.Parked(begun.Failures) {
-		outcome = "it has used up max_retries, and waits for new metadata"
-	} else if a.parked(begun) {
-		outcome = "it waits for the next update, or for `hpc-agent retry`"
-	}
-	exit, ran := errors.AsType[*proc.ExitError](err)
-	switch {
-	case errors.Is(err, hook.ErrUnconfirmed):
-		log.Warnf("Action for %s %v; %s", a.hook.Name, err, outcome)
-		return
-	case !ran:
-		log.Warnf("Action for %s could not start (%v); %s", a.hook.Name, err, outcome)
-		return
-	case cause != nil:
-		log.Warnf("Action for %s %v and was ended; %s", a.hook.Name, cause, outcome)
-	default:
-		log.Warnf("Action for %s exited with %d; %s", a.hook.Name, exit.Status, outcome)
-	}
-	if exit.Tail != "" {
-		log.Warnf("Action for %s output: %s", a.hook.Name, exit.Tail)
+	values{a.node, s}.setBlob(a.hook, a.attempt.New)
+	if a.hook.Name == state.ConfigSetsHook {
+		s.Values.UpdateSets = a.node.Settings.Updates.ConfigSets
 	}
 }

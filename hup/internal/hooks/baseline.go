@@ -1,63 +1,102 @@
 package hooks
 
 import (
-	"errors"
+	"os"
+	"slices"
+	"time"
 
-	"github.com/hpc-agent/hpc-agent/internal/hook"
+	"golang.org/x/sys/unix"
+
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 )
 
-// baseline is what init applied before the first pass. Without it, that pass would take an update that
-// arrived in between for its starting point, and never apply it.
-type baseline struct {
-	baselineState
-	First *jsondoc.Value `json:"first"`
-	// Later is set if cfn-init ran again, outside the hooks, and no pass has seen that yet. If the stack then
-	// rolls back the hook must still fire, because the node has Later.
-	Later *jsondoc.Value `json:"later,omitempty"`
+// adoptBaselines gives hooks without a stored value what init applied.
+func (r *review) adoptBaselines() {
+	for _, resource := range r.Resources {
+		snapshot, read := r.Reading.Snapshots[resource]
+		subject := state.Subject(r.Reading.Stack, snapshot.Resource)
+		baseline, found := r.s.Baselines[subject]
+		if !read || snapshot.InProgress() || slices.Contains(baseline.SeenBy, r.name) || baseline.Spent && baseline.Later == "" {
+			continue
+		}
+		if !found {
+			baseline.First, baseline.Sets = r.node.Store.Blobs.Put(r.pythonBaseline(resource)), []string{}
+		}
+		for _, h := range r.hooks {
+			if watched, _ := ParsePath(h.Path); watched.Resource == resource && watched.Kind == MetadataKind {
+				r.adopt(h, watched, baseline)
+			}
+		}
+		baseline.SeenBy = append(baseline.SeenBy, r.name)
+		if len(baseline.SeenBy) >= len(r.config.Feeds()) {
+			baseline = state.Baseline{Spent: true}
+		}
+		r.s.SetBaseline(subject, baseline)
+	}
 }
 
-// baselineState is all that most inits need to read of a baseline.
-type baselineState struct {
-	Node statefile.NodeID `json:"node"`
-	// Digest is that of First.
-	Digest string `json:"digest,omitempty"`
-	// Sets are the config sets that inits began to apply from First.
-	Sets []string `json:"sets,omitempty"`
-	// Consumed means that a pass has seen the resource.
-	Consumed bool `json:"spent,omitempty"`
+func (r *review) adopt(h Hook, watched Path, baseline state.Baseline) {
+	if r.s.Open(h.Target()) != nil {
+		return
+	}
+	blobs := r.node.Store.Blobs
+	first, firstErr := blobs.Get(baseline.First)
+	later, laterErr := blobs.Get(baseline.Later)
+	adds := h.On(PostAdd) && h.Name != state.ConfigSetsHook && !r.Reading.Snapshots[watched.Resource].Metadata.Get(watched.Keys...).Empty()
+	seeds := baseline.First != "" && !r.values.has(h) && h.On(PostUpdate) && !adds
+	if seeds && firstErr != nil || r.values.has(h) && laterErr != nil {
+		r.reopenAnywhere(h)
+		return
+	}
+	if seeds {
+		r.values.set(h, first.Get(watched.Keys...))
+	}
+	if seeds && h.Name == state.ConfigSetsHook {
+		r.s.Values.UpdateSets = baseline.Sets
+	}
+	// The hook is to fire if the stack is rolled back from what a cfn-init outside it applied.
+	if later != nil && r.values.has(h) {
+		r.s.Reopen(h.Target(), state.Move{Old: r.s.Values.ByKey[h.Key()], New: blobs.Put(later.Get(watched.Keys...))})
+	}
 }
 
-func baselineRecord(files record.Files, stack string, snapshot metadata.Snapshot) statefile.Record[baseline] {
-	return statefile.Record[baseline]{Path: files.Baselines + "/" + hook.Subject(stack, snapshot) + ".json", Version: 1, Private: true}
-}
-
-// NoteInit tells later passes what an init is about to apply. It changes no stored value.
-func (h Hooks) NoteInit(node statefile.NodeID, stack string, snapshot metadata.Snapshot, sets []string) error {
-	if pass, inside := hook.Enclosing(); inside {
-		pass.NoteInit(stack, snapshot)
+// pythonBaseline is the Metadata that the Python cfn-init saved, if the resource has been updated since.
+// In any doubt it is nil, as a spurious trigger hangs a ParallelCluster node.
+func (r *review) pythonBaseline(resource string) *jsondoc.Value {
+	path := r.node.Files.InitMetadata
+	if slices.ContainsFunc(r.config.Hooks, func(h Hook) bool { return h.Resource() == resource && r.values.has(h) }) {
 		return nil
 	}
-	file := baselineRecord(h.Node.Files, stack, snapshot)
-	current := baselineState{Node: node, Digest: digest(snapshot.Metadata), Sets: sets}
-	known, err := statefile.Record[baselineState]{Path: file.Path, Version: file.Version}.Load()
-	sameAsFirst := err == nil && !known.Node.Differs(node) && !known.Consumed && known.Digest == current.Digest
-	if sameAsFirst && len(without(sets, known.Sets)) == 0 {
+	info, err := os.Stat(path)
+	if err != nil || !duringThisBoot(info.ModTime()) || !info.ModTime().Before(r.Reading.Snapshots[resource].Updated) {
 		return nil
 	}
-	existing, err := file.Load()
-	if errors.Is(err, statefile.ErrDamaged) {
-		return nil // the first pass then runs the hooks, to be safe
-	} else if err != nil || existing.Node.Differs(node) {
-		return file.Save(baseline{baselineState: current, First: snapshot.Metadata})
+	text, _ := statefile.ReadFile(path)
+	saved, err := jsondoc.ParseJSON(text)
+	// Our own cfn-init leaves a baseline if it read the resource.
+	if err != nil || r.s.LastInit.Wrote(text, info.ModTime()) || !saved.Is(jsondoc.Map) || !r.onlyOwner(resource, saved) {
+		return nil
 	}
-	if sameAsFirst {
-		existing.Sets = append(existing.Sets, without(sets, existing.Sets)...)
-	} else {
-		existing.Later = snapshot.Metadata
-	}
-	return file.Save(existing)
+	r.node.Logs.Hup.Infof("%s was updated after cfn-init ran; starting from %s", resource, path)
+	return saved
+}
+
+// onlyOwner reports whether no other watched resource could be the source of the saved Metadata, which names none.
+func (r *review) onlyOwner(resource string, saved *jsondoc.Value) bool {
+	hasInit := metadata.Snapshot{Metadata: saved}.HasInit()
+	candidates := slices.DeleteFunc(slices.Clone(r.Resources), func(name string) bool {
+		snapshot, read := r.Reading.Snapshots[name]
+		return read && (snapshot.Metadata.Empty() || snapshot.HasInit() != hasInit)
+	})
+	return slices.Equal(candidates, []string{resource})
+}
+
+func duringThisBoot(moment time.Time) bool {
+	var uptime unix.Timespec
+	err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime)
+	age := time.Since(moment)
+	return err == nil && age >= 0 && age < time.Duration(uptime.Nano())
 }

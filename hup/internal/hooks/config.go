@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,78 +13,66 @@ import (
 	"github.com/hpc-agent/hpc-agent/hup/internal/ini"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/cfnapi"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
+	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
-// hookFiles are those of a folder, in the order in which they are merged.
-func hookFiles(dir string) ([]string, error) {
-	candidates := []string{filepath.Join(dir, "hooks.conf")}
-	entries, err := os.ReadDir(filepath.Join(dir, "hooks.d"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	for _, entry := range entries {
-		// cfn-init's own backups would bring removed hooks back.
-		if name := entry.Name(); !strings.HasPrefix(name, ".") && !strings.HasSuffix(name, ".bak") && !strings.HasSuffix(name, "~") {
-			candidates = append(candidates, filepath.Join(dir, "hooks.d", name))
-		}
-	}
-	return slices.DeleteFunc(candidates, func(path string) bool {
-		info, err := os.Stat(path)
-		return errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular()
-	}), nil
+// ConfigFiles are the files that Load reads in a folder. The first is cfn-hup.conf, which may not exist.
+func ConfigFiles(dir string) ([]string, error) {
+	files, err := config.HookFiles(dir)
+	return append([]string{mainFile(dir)}, files...), err
 }
 
+func mainFile(dir string) string { return filepath.Join(dir, "cfn-hup.conf") }
+
 // ConfigStamp changes whenever a folder's configuration does.
-func (Hooks) ConfigStamp(dir string, main hook.Main) string {
-	files, _ := hookFiles(dir)
-	return statefile.Stamp(append(files, hook.MainFile(dir), main.CredentialFile)...)
+func ConfigStamp(dir string, main Main) string {
+	files, _ := ConfigFiles(dir)
+	return statefile.Stamp(append(files, main.CredentialFile)...)
 }
 
 // Load reads a folder such as /etc/cfn. Even with errors in the report, the Config holds the hooks that are sound.
-func (h Hooks) Load(dir string, wanted hook.Needs) (hook.Config, fault.Report) {
-	settings := h.Node.Settings
+func Load(settings config.Settings, dir string, wanted Needs) (Config, fault.Report) {
 	if len(settings.Updates.ConfigSets) == 0 {
 		return loadConfig(dir, needs{Needs: wanted, Stack: settings.Metadata == ""})
 	}
-	_, err := os.Stat(hook.MainFile(dir))
-	fromInit := err != nil && settings.Init.Stack != ""
-	config, report := loadConfig(dir, needs{Needs: wanted, Stack: settings.Metadata == "" && !fromInit, BuiltIn: true})
+	fromInit := !statefile.Exists(mainFile(dir)) && settings.Init.Stack != ""
+	loaded, report := loadConfig(dir, needs{Needs: wanted, Stack: settings.Metadata == "" && !fromInit, BuiltIn: true})
 	if fromInit {
-		main := &config.Main
+		main := &loaded.Main
 		main.Stack, main.Region, main.URL, main.Role, main.Discover = settings.Init.Stack, settings.Region, settings.Init.URL, settings.Init.Role, true
 	}
-	if builtIn, err := configSetsHook(settings, config.Main); err != nil {
-		report.Errorf(fault.Place{File: settings.File, Path: hook.ConfigSets}, "%v", err)
+	if builtIn, err := configSetsHook(settings); err != nil {
+		report.Errorf(fault.Place{File: settings.File, Path: state.ConfigSetsHook}, "%v", err)
 	} else {
-		config.Hooks = slices.Insert(config.Hooks, 0, builtIn)
+		loaded.Hooks = slices.Insert(loaded.Hooks, 0, builtIn)
 	}
-	return config, report
+	return loaded, report
 }
 
 type needs struct {
-	hook.Needs
+	Needs
 	// Stack is false when a document stands in for CloudFormation; cfn-hup.conf is then optional.
 	Stack bool
 	// BuiltIn says that there is a hook even if no file has one.
 	BuiltIn bool
 }
 
-func loadConfig(dir string, needs needs) (hook.Config, fault.Report) {
+func loadConfig(dir string, needs needs) (Config, fault.Report) {
 	var report fault.Report
-	config := hook.Config{Main: loadMain(hook.MainFile(dir), needs, &report)}
-	files, err := hookFiles(dir)
+	loaded := Config{Main: loadMain(mainFile(dir), needs, &report)}
+	files, err := config.HookFiles(dir)
 	if err != nil {
 		report.Errorf(fault.Place{}, "%v", err)
-		return config, report
+		return loaded, report
 	}
 	if len(files) == 0 && !needs.BuiltIn {
-		config.NoHookFiles = true
+		loaded.NoHookFiles = true
 		report.Errorf(fault.Place{}, "No hook configurations found at %s/hooks.conf or %[1]s/hooks.d", dir)
-		return config, report
+		return loaded, report
 	}
 	var merged ini.Config
 	for _, file := range files {
@@ -97,13 +84,13 @@ func loadConfig(dir string, needs needs) (hook.Config, fault.Report) {
 	}
 	for _, section := range merged.Sections {
 		if h, sound := readHook(reader{section, &report}, needs); sound {
-			config.Hooks = append(config.Hooks, h)
+			loaded.Hooks = append(loaded.Hooks, h)
 		}
 	}
-	if len(config.Hooks) == 0 && !needs.BuiltIn {
+	if len(loaded.Hooks) == 0 && !needs.BuiltIn {
 		report.Errorf(fault.Place{File: dir}, "No valid hooks found")
 	}
-	return config, report
+	return loaded, report
 }
 
 type reader struct {
@@ -128,30 +115,30 @@ func (r reader) complain(fatal bool, key, format string, args ...any) {
 	}
 }
 
-func readHook(r reader, needs needs) (hook.Hook, bool) {
+func readHook(r reader, needs needs) (Hook, bool) {
 	for _, key := range []string{"triggers", "path", "action"} {
 		if !r.Has(key) {
 			r.complain(needs.EveryHook, key, "No %s specified for hook %s; it is skipped%s", key, r.Name, misspelt(key, r.Keys))
-			return hook.Hook{}, false
+			return Hook{}, false
 		}
 	}
 	errorsBefore := len(r.report.Errors)
-	h := hook.Hook{Name: r.Name, Path: strings.TrimSpace(r.get("path")), Action: r.get("action"), RunAs: strings.TrimSpace(r.get("runas"))}
+	h := Hook{Name: r.Name, Path: strings.TrimSpace(r.get("path")), Action: r.get("action"), RunAs: strings.TrimSpace(r.get("runas"))}
 	for trigger := range strings.SplitSeq(r.get("triggers"), ",") {
 		h.Triggers = append(h.Triggers, strings.TrimSpace(trigger))
 	}
 	if slices.Equal(h.Triggers, []string{"on.command"}) {
 		r.report.Warnf(r.PlaceOf("triggers"), "on.command hooks are not supported; %s is skipped", r.Name)
-		return hook.Hook{}, false
+		return Hook{}, false
 	}
-	known := []string{hook.PostAdd, hook.PostUpdate, hook.PostRemove}
+	known := []string{PostAdd, PostUpdate, PostRemove}
 	fatal := needs.EveryHook && !slices.ContainsFunc(known, h.On)
 	for _, trigger := range h.Triggers {
 		if !slices.Contains(known, trigger) && (trigger != "" || len(h.Triggers) == 1 || fatal) {
 			r.complain(fatal, "triggers", "trigger %q is unknown and never fires%s", trigger, fault.Suggest(trigger, known))
 		}
 	}
-	if _, err := hook.ParsePath(h.Path); err != nil {
+	if _, err := ParsePath(h.Path); err != nil {
 		r.report.Errorf(r.PlaceOf("path"), "%v", err)
 	}
 	return h, len(r.report.Errors) == errorsBefore
@@ -166,8 +153,8 @@ func misspelt(wanted string, keys []string) string {
 	return ""
 }
 
-func loadMain(file string, needs needs, report *fault.Report) hook.Main {
-	main := hook.Main{Region: awsenv.DefaultRegion, Umask: 0o022}
+func loadMain(file string, needs needs, report *fault.Report) Main {
+	main := Main{Region: awsenv.DefaultRegion, Umask: 0o022}
 	text, err := textfile.Read(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		if needs.Stack {
@@ -189,7 +176,7 @@ func loadMain(file string, needs needs, report *fault.Report) hook.Main {
 	return main
 }
 
-func readMain(m *hook.Main, r reader, needs needs) {
+func readMain(m *Main, r reader, needs needs) {
 	m.Stack, m.URL, m.Role, m.CredentialFile = r.get("stack"), r.get("url"), r.get("role"), r.get("credential-file")
 	if r.Has("region") {
 		m.Region = strings.ToLower(r.get("region"))

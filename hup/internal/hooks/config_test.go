@@ -12,14 +12,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 const sound = "triggers=post.update\npath=Resources.R\n"
 
-func load(t *testing.T, files map[string]string) (hook.Config, fault.Report) {
+func load(t *testing.T, files map[string]string) (Config, fault.Report) {
 	t.Helper()
 	dir := t.TempDir()
 	require.NoError(t, os.MkdirAll(dir+"/hooks.d/folder", 0o755))
@@ -27,7 +26,7 @@ func load(t *testing.T, files map[string]string) (hook.Config, fault.Report) {
 	for name, text := range files {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
-	return loadConfig(dir, needs{Needs: hook.Needs{Resident: true}, Stack: true})
+	return loadConfig(dir, needs{Needs: Needs{Resident: true}, Stack: true})
 }
 
 func TestFilesMergeInSortedOrderWithoutBackups(t *testing.T) {
@@ -81,7 +80,7 @@ func TestRealConfigurationsReadAsThePythonToolReadsThem(t *testing.T) {
 		Error, Stack, Region, URL, Role string
 		CredentialFile                  string `json:"credential_file"`
 		Interval                        time.Duration
-		Hooks                           []hook.Hook
+		Hooks                           []Hook
 	}
 	text, err := os.ReadFile(dir + "/expected.json")
 	require.NoError(t, err)
@@ -89,14 +88,14 @@ func TestRealConfigurationsReadAsThePythonToolReadsThem(t *testing.T) {
 	folders, _ := filepath.Glob(dir + "/*/cfn-hup.conf")
 	require.Len(t, expected, len(folders))
 	for name, want := range expected {
-		config, report := loadConfig(filepath.Join(dir, name), needs{Needs: hook.Needs{Resident: true}, Stack: true})
+		config, report := loadConfig(filepath.Join(dir, name), needs{Needs: Needs{Resident: true}, Stack: true})
 		if want.Rejected {
 			assert.ErrorContains(t, report.Err(), want.Error, name)
 			continue
 		}
 		require.NoError(t, report.Err(), name)
 		config.Main.Interval = cmp.Or(config.Main.Interval, 15*time.Minute)
-		assert.Equal(t, hook.Config{Hooks: want.Hooks, Main: hook.Main{
+		assert.Equal(t, Config{Hooks: want.Hooks, Main: Main{
 			Stack: want.Stack, Region: want.Region, URL: want.URL, Role: want.Role, CredentialFile: want.CredentialFile,
 			Interval: want.Interval * time.Minute, Umask: 0o022, Verbose: want.Verbose,
 		}}, config, name)

@@ -2,43 +2,61 @@ package hooks
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/hpc-agent/hpc-agent/internal/cfninit"
+	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
+	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
+	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
-// configSetsHook is the hook that updates.configsets stands for: our cfn-init, whenever the Metadata changes.
-func configSetsHook(settings config.Settings, main hook.Main) (hook.Hook, error) {
-	binary, err := proc.AgentBinary("")
-	if err != nil {
-		return hook.Hook{}, err
-	}
+// configSetsHook is the hook that updates.configsets stands for. Its action is shown, and done in the pass's own process.
+func configSetsHook(settings config.Settings) (Hook, error) {
 	resource := settings.Init.Resource
-	command := []string{binary, "cfn-init", "--configsets=" + strings.Join(settings.Updates.ConfigSets, ",")}
-	if resource != "" {
-		command = append(command, "--resource="+resource)
+	if settings.Metadata == "" && resource == "" {
+		return Hook{}, errors.New("needs to know whose metadata to apply: set init.resource, or metadata")
 	}
-	if settings.Metadata == "" {
-		if resource == "" {
-			return hook.Hook{}, errors.New("needs to know whose metadata to apply: set init.resource, or metadata")
-		}
-		command = append(command, "--stack="+main.Stack, "--region="+main.Region, "--url="+main.URL)
-		if main.Role != "" {
-			command = append(command, "--role="+main.Role)
-		} else if main.CredentialFile != "" {
-			command = append(command, "--credential-file="+main.CredentialFile)
-		}
-		if main.Discover {
-			command = append(command, "--discover")
-		}
-	}
-	return hook.Hook{
-		Name: hook.ConfigSets, Triggers: []string{hook.PostAdd, hook.PostUpdate},
-		Path: "Resources." + cmp.Or(resource, hook.OnlyResource) + ".Metadata", Action: shellquote.Join(command...),
+	return Hook{
+		Name: state.ConfigSetsHook, Triggers: []string{PostAdd, PostUpdate}, Path: "Resources." + cmp.Or(resource, OnlyResource) + ".Metadata",
+		Action: shellquote.Join("cfn-init", "--configsets="+strings.Join(settings.Updates.ConfigSets, ",")),
 	}, nil
+}
+
+// applyConfigSets runs an init on the very Metadata that the pass saw. Its commands get the surroundings of a hook's.
+func (a *action) applyConfigSets(ctx context.Context, surroundings proc.Command) error {
+	n, target := a.node, a.config.Main.Target()
+	fetched := node.Fetched{Snapshot: a.snapshot, Stack: a.Reading.Stack, Followed: true, Target: target, Version: a.Reading.Version}
+	call := cfninit.Call{
+		Target: target, Resource: a.watched.Resource, ConfigSets: n.Settings.Updates.ConfigSets,
+		Fetch:  func(context.Context) (node.Fetched, error) { return fetched, nil },
+		Update: &cfninit.Update{Runner: within{n.Runner, surroundings}, CatchUp: a.catchUp},
+	}
+	if err := cfninit.RequireInit(n, a.snapshot); err != nil {
+		return err
+	}
+	child := call.Attempt(n)
+	child.Parent = a.attempt.ID
+	outcome := call.Run(ctx, change.NewEngine(n), &child, gate.Asked)
+	return outcome.Failure
+}
+
+// within runs each command as a part of one action.
+type within struct {
+	proc.Runner
+	action proc.Command
+}
+
+func (w within) Run(ctx context.Context, command proc.Command) error {
+	if command.Env == nil {
+		command.Env = w.action.Env
+	}
+	command.Tag, command.ResetScheduling = w.action.Tag, w.action.ResetScheduling
+	return w.Runner.Run(ctx, command)
 }

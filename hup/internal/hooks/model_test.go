@@ -15,14 +15,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
 
+	"github.com/hpc-agent/hpc-agent/hup/internal/feed"
+	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/config"
-	"github.com/hpc-agent/hpc-agent/internal/hook"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
-	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 )
 
@@ -30,7 +30,7 @@ import (
 // The real Pass runs in it, on real files; the world decides what goes wrong.
 type world struct {
 	random *rand.Rand
-	files  record.Files
+	node   *node.Node
 	now    time.Time
 	// wanted is the metadata and applied is the node, by hook. "" is absent.
 	wanted, applied map[string]string
@@ -41,10 +41,10 @@ type world struct {
 	fuse int
 	// commitFirst plants the fault that the model must be able to find.
 	commitFirst bool
-	// bystanders are further hooks that never fire. With many, a pass saves notes in place of its whole state.
-	bystanders int
-	pass       *pass
-	story      []string
+	// passing is set while a pass runs, and flushed are the blobs that would outlast a power cut.
+	passing bool
+	flushed []string
+	story   []string
 }
 
 var histories = flag.Uint64("histories", 150, "how many random histories the model test tries")
@@ -54,10 +54,13 @@ type killed struct{}
 func hookNames() []string { return []string{"a", "b"} }
 
 func newWorld(dir string, seed uint64) *world {
-	return &world{
-		random: rand.New(rand.NewPCG(seed, 0)), files: record.In(config.Paths{State: dir, Run: dir + "/run"}), now: time.Unix(1_800_000_000, 0),
-		wanted: map[string]string{}, applied: map[string]string{},
+	w := &world{
+		random: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1_800_000_000, 0), wanted: map[string]string{}, applied: map[string]string{},
+		node: node.New(config.Settings{NodeID: "n", Paths: config.Paths{State: dir, Run: dir + "/run"}}, node.Logging{NoFiles: true}),
 	}
+	w.node.Runner, w.node.Store.Write = w, w.write
+	w.node.Store.Now, w.node.Store.Alive = func() time.Time { return w.now }, func(proc.ID) bool { return w.passing }
+	return w
 }
 
 func (w *world) tell(format string, args ...any) {
@@ -87,7 +90,7 @@ func (w *world) write(path string, data []byte, mode fs.FileMode) error {
 }
 
 // Run is the hooks' action.
-func (w *world) Run(_ context.Context, command proc.Command) error {
+func (w *world) Run(ctx context.Context, command proc.Command) error {
 	name, value := command.Args[2], ""
 	for _, entry := range command.Env {
 		if text, ok := strings.CutPrefix(entry, "CFN_NEW_METADATA="); ok {
@@ -95,8 +98,10 @@ func (w *world) Run(_ context.Context, command proc.Command) error {
 		}
 	}
 	if w.commitFirst {
-		w.pass.commit(name+"|Resources.R.Metadata."+name, jsondoc.NewString(value))
-		_ = w.pass.store.save()
+		_ = w.node.Store.Update(ctx, func(s *state.State) {
+			values{w.node, s}.set(hookOf(name), jsondoc.NewString(value))
+			s.Attempts = nil
+		})
 	}
 	w.runs++
 	w.tell("%s applies %q", name, value)
@@ -115,42 +120,55 @@ func (w *world) Run(_ context.Context, command proc.Command) error {
 // flush is what makes an action's work outlast a kill, which here is as bad as a power loss.
 func (w *world) flush(context.Context) error {
 	w.cached()
+	w.flushed, _ = w.node.Store.Blobs.Paths()
 	w.mayDie("after the flush")
 	return nil
 }
 
+func hookOf(name string) Hook {
+	return Hook{Name: name, Triggers: []string{PostAdd, PostUpdate, PostRemove}, Path: "Resources.R.Metadata." + name, Action: name}
+}
+
 func (w *world) poll(status string) {
-	document := jsondoc.NewMap()
-	w.pass = &pass{
-		Input: hook.Input{Node: statefile.NodeID{Kind: "instance", Value: "i-1"}, Backoff: hook.NewBackoff(time.Minute, 0)},
-		engine: engine{
-			Files: w.files, Track: w.files.Track, Runner: w, Log: zap.NewNop().Sugar(), now: func() time.Time { return w.now }, write: w.write,
-			Admit:   func(context.Context, hook.Hook, bool) record.Wait { return record.Wait{} },
-			Observe: func(context.Context, record.HookResult) {}, Flush: w.flush,
-		},
-	}
+	document, configured := jsondoc.NewMap(), Config{}
 	for _, name := range hookNames() {
 		document.Set(name, jsondoc.NewString(w.wanted[name]))
-		w.pass.Hooks = append(w.pass.Hooks, hook.Hook{
-			Name: name, Triggers: []string{hook.PostAdd, hook.PostUpdate, hook.PostRemove}, Path: "Resources.R.Metadata." + name, Action: name,
-		})
+		configured.Hooks = append(configured.Hooks, hookOf(name))
 	}
-	for i := range w.bystanders {
-		w.pass.Hooks = append(w.pass.Hooks, hook.Hook{Name: fmt.Sprint(i), Path: "Resources.R.Metadata.absent"})
-	}
-	w.pass.Reading = metadata.Reading{
+	in := feed.Input{Read: true, Resources: []string{"R"}, Backoff: state.NewBackoff(time.Minute, 0), Reading: metadata.Reading{
 		Version:   metadata.Digest(document.Canonical(), status),
 		Snapshots: map[string]metadata.Snapshot{"R": {Resource: "R", Metadata: document, Status: status}},
-	}
+	}}
 	defer func() {
+		w.passing = false
 		if cause := recover(); cause != nil && cause != (killed{}) {
 			panic(cause)
+		} else if cause != nil && w.chance(50) {
+			w.cutPower()
 		}
 	}()
 	w.tell("poll %v %s", w.wanted, status)
+	ctx, engine := context.Background(), change.NewEngine(w.node)
+	engine.Flush = w.flush
 	// As the loop does, so that a pass wrongly thought needless is a lost update too.
-	if summary, _ := w.files.Pass.Load(); w.pass.Needed(w.files.Track, summary, w.now) {
-		_, _ = w.pass.run(context.Background())
+	s, _ := w.node.Store.Load(ctx)
+	if s.Unsaved {
+		_ = w.node.Store.Save(ctx)
+	}
+	if in.Needed(w.node, s, state.HooksFeed) {
+		w.passing = true
+		pass := feed.Pass{Engine: engine, Feed: Feed{Node: w.node, Feed: state.HooksFeed, Config: configured}}
+		_ = pass.Run(ctx, func(context.Context) (feed.Input, error) { return in, nil })
+	}
+}
+
+// cutPower loses the run folder, and empties the blobs that no flush has reached.
+func (w *world) cutPower() {
+	w.tell("it was a power cut")
+	_ = os.RemoveAll(w.node.Files.RunDir)
+	blobs, _ := w.node.Store.Blobs.Paths()
+	for _, path := range state.Without(blobs, w.flushed) {
+		_ = os.Truncate(path, 0)
 	}
 }
 
@@ -160,7 +178,9 @@ func (w *world) update() {
 }
 
 func (w *world) damage() {
-	for _, path := range []string{w.files.HookValues, w.files.Journals[0], w.files.Journals[1], w.files.Pass.Path} {
+	files := w.node.Files
+	blobs, _ := w.node.Store.Blobs.Paths()
+	for _, path := range append(blobs, files.HookValues, files.Document, files.RunCopy) {
 		if text, err := os.ReadFile(path); err == nil && w.chance(50) {
 			w.tell("damage %s", path)
 			_ = os.WriteFile(path, [][]byte{text[:len(text)/2], []byte("null"), []byte("\x00\xff")}[w.random.IntN(3)], 0o600)
@@ -192,7 +212,7 @@ func (w *world) suffer() error {
 	}
 	w.faulty, w.fuse = false, 0
 	for range 2 {
-		w.now = w.now.Add(hook.LongestDelay)
+		w.now = w.now.Add(state.LongestDelay)
 		w.poll("UPDATE_COMPLETE")
 	}
 	runs := w.runs
@@ -216,7 +236,6 @@ func TestNodeEndsOnNewestMetadataWhateverGoesWrong(t *testing.T) {
 	t.Parallel()
 	for seed := range *histories {
 		w := newWorld(t.TempDir(), seed)
-		w.bystanders = int(seed%2) * 32
 		require.NoError(t, w.suffer(), "seed %d", seed)
 	}
 }
@@ -248,7 +267,7 @@ func TestKillAtEveryWritePointThenRollBackOrGoOn(t *testing.T) {
 			w.poll("UPDATE_COMPLETE")
 			require.NoError(t, w.converged())
 			if survived {
-				require.Greater(t, point, 10, "the pass has fewer write points than expected")
+				require.Greater(t, point, 8, "the pass has fewer write points than expected")
 				break
 			}
 		}
@@ -270,33 +289,14 @@ func TestWithoutFaultsEachChangeFiresOnce(t *testing.T) {
 	}
 }
 
-func TestWhatAPassWritesGrowsOnlyAsItsHooksDo(t *testing.T) {
-	t.Parallel()
-	written := func(hooks int) (bytes int) {
-		w := newWorld(t.TempDir(), 0)
-		w.poll("UPDATE_IN_PROGRESS")
-		p := &pass{engine: w.pass.engine, Input: w.pass.Input}
-		p.Hooks, p.Reading.Snapshots["R"] = nil, metadata.Snapshot{Metadata: jsondoc.NewMap().Set("a", jsondoc.NewString("A"))}
-		for i := range hooks {
-			p.Hooks = append(p.Hooks, hook.Hook{Name: fmt.Sprint(i), Triggers: []string{hook.PostAdd}, Path: "Resources.R.Metadata.a"})
-		}
-		p.write = func(_ string, data []byte, _ fs.FileMode) error { bytes += len(data); return nil }
-		_, err := p.run(t.Context())
-		require.NoError(t, err)
-		require.Equal(t, hooks, w.runs)
-		return bytes
-	}
-	require.Less(t, written(1000), 12*written(100))
-}
-
 func TestBackoffTriesEarlyAndNeverWaitsLong(t *testing.T) {
 	t.Parallel()
-	backoff, start := hook.NewBackoff(15*time.Minute, 0), time.Unix(0, 0)
+	backoff, start := state.NewBackoff(15*time.Minute, 0), time.Unix(0, 0)
 	var tries []time.Duration
-	for failed := (attempt{FailedAt: start}); len(tries) < 100; {
-		tries = append(tries, failed.FailedAt.Sub(start))
+	for failed := (state.Attempt{Ended: start}); len(tries) < 100; {
+		tries = append(tries, failed.Ended.Sub(start))
 		failed.Failures++
-		failed.FailedAt = backoff.Next(failed.Failures, failed.FailedAt, failed.FailedAt)
+		failed.Ended = backoff.Next(failed, failed.Ended)
 	}
 	require.Equal(t, []time.Duration{0, 30 * time.Second, 90 * time.Second, 210 * time.Second, 450 * time.Second}, tries[:5])
 	require.Equal(t, 30*time.Minute, tries[99]-tries[98])

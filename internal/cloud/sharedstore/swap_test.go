@@ -15,14 +15,13 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
-	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
 )
 
 func swapBucket(t *testing.T) (*fakecloud.S3, Access) {
 	s3 := fakecloud.NewS3(fakecloud.Region)
 	t.Cleanup(s3.Close)
-	for _, entry := range append(s3.Env(), "AWS_EC2_METADATA_SERVICE_ENDPOINT="+clitest.Nowhere, "HOME="+t.TempDir()) {
+	for _, entry := range append(s3.Env(), "AWS_EC2_METADATA_SERVICE_ENDPOINT=http://127.0.0.1:1", "HOME="+t.TempDir()) {
 		name, value, _ := strings.Cut(entry, "=")
 		t.Setenv(name, value)
 	}

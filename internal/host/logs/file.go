@@ -50,7 +50,7 @@ func (f *file) prepare(incoming int) error {
 	}
 	f.closeFile()
 	f.protect()
-	if f.open, err = openLog(f.path); err != nil {
+	if f.open, err = Append(f.path); err != nil {
 		return err
 	}
 	f.info, err = f.open.Stat()

@@ -69,15 +69,15 @@ func Protect(dir string) error {
 
 // Create makes an empty log, unless there is one.
 func Create(path string) error {
-	log, err := openLog(path)
+	log, err := Append(path)
 	if err != nil {
 		return err
 	}
 	return log.Close()
 }
 
-// openLog opens a log for appending. A new one is at no moment open to others, and has Mode whatever the umask.
-func openLog(path string) (*os.File, error) {
+// Append opens a log for appending. A new one is at no moment open to others, and has Mode whatever the umask.
+func Append(path string) (*os.File, error) {
 	if err := statefile.MakeDir(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}

@@ -28,3 +28,6 @@ func withTag(env []string, tag string) []string {
 	}
 	return append(Without(env, TagVariable), TagVariable+"="+tag)
 }
+
+// InTree reports whether this process belongs to the tree with this Tag.
+func InTree(tag string) bool { return tag != "" && strings.Contains(os.Getenv(TagVariable), tag) }

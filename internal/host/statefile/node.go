@@ -10,10 +10,17 @@ import (
 // NodeID says which machine wrote a record, since images are cloned with their state.
 // The zero value is unknown.
 type NodeID struct {
-	// Kind is "configured", "instance" or "machine".
 	Kind  string `json:"kind,omitempty"`
 	Value string `json:"value,omitempty"`
 }
+
+// The kinds of NodeID.
+const (
+	ConfiguredID = "configured"
+	// InstanceID is the only kind that may take a request to read.
+	InstanceID = "instance"
+	MachineID  = "machine"
+)
 
 // Differs is true only when that is certain: an unknown id, or one of another kind, proves nothing.
 func (id NodeID) Differs(other NodeID) bool {

@@ -1,10 +1,11 @@
 package statefile
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"os"
 	"path/filepath"
 )
@@ -20,10 +21,6 @@ var (
 type Record[T any] struct {
 	Path    string
 	Version int
-	// Private records, such as those that hold Metadata, are for their owner's eyes only.
-	Private bool
-	// Spare, if set, is a path on another file system. It holds the record while Path cannot be written.
-	Spare string
 }
 
 type envelope[T any] struct {
@@ -33,21 +30,34 @@ type envelope[T any] struct {
 
 // Load reads the record. The error matches fs.ErrNotExist, ErrDamaged or ErrNewer where those apply.
 func (r Record[T]) Load() (T, error) {
-	if r.Spare != "" {
-		if spared, err := r.loadFrom(r.Spare); err == nil {
-			return spared, nil
-		}
-	}
-	return r.loadFrom(r.Path)
-}
-
-func (r Record[T]) loadFrom(path string) (T, error) {
-	text, err := os.ReadFile(path)
+	text, err := ReadFile(r.Path)
 	if err != nil {
 		var none T
 		return none, err
 	}
 	return r.Decode(text)
+}
+
+// MaxSize bounds what is read of a state file. None that we write comes near it.
+const MaxSize = 64 << 20
+
+// ReadFile takes a file beyond MaxSize for a damaged one, and reads none of it.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > MaxSize {
+		return nil, fmt.Errorf("%s is %w: it is larger than the limit of %d MiB", path, ErrDamaged, MaxSize>>20)
+	}
+	text := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	_, err = text.ReadFrom(io.LimitReader(file, MaxSize))
+	return text.Bytes(), err
 }
 
 // Decode is Load for text that was read elsewhere.
@@ -72,55 +82,20 @@ func (r Record[T]) Encode(data T) ([]byte, error) {
 	return append(text, '\n'), err
 }
 
-// Save replaces the record durably, making its folder if need be. It never replaces one from a later
-// release. It returns the error even if the Spare took the record, as that does not outlast a reboot.
-func (r Record[T]) Save(data T) error { return r.SaveWith(WriteFile, data) }
-
-// Writer replaces a file durably.
-type Writer func(path string, data []byte, mode fs.FileMode) error
-
-// SaveWith is Save through another Writer.
-func (r Record[T]) SaveWith(write Writer, data T) error {
+// Save replaces the record durably, making its folder if need be. It never replaces one from a later release.
+func (r Record[T]) Save(data T) error {
 	if _, err := (Record[struct{}]{Path: r.Path, Version: r.Version}).Load(); errors.Is(err, ErrNewer) {
 		return err
 	}
 	text, err := r.Encode(data)
+	if err == nil {
+		err = MakeDir(filepath.Dir(r.Path), 0o755)
+	}
 	if err != nil {
-		return err
+		return fmt.Errorf("save %s: %w", r.Path, err)
 	}
-	mode := fs.FileMode(0o644)
-	if r.Private {
-		mode = 0o600
-	}
-	saveAt := func(path string) error {
-		if err := MakeDir(filepath.Dir(path), 0o755); err != nil {
-			return fmt.Errorf("save %s: %w", path, err)
-		}
-		return write(path, text, mode)
-	}
-	switch err = saveAt(r.Path); {
-	case r.Spare == "":
-	case err == nil:
-		_ = os.Remove(r.Spare)
-	default:
-		_ = saveAt(r.Spare)
-	}
-	return err
+	return WriteFile(r.Path, text, 0o644)
 }
-
-// Damage reports whether the record is there and cannot be understood.
-func (r Record[T]) Damage() (path string, damaged bool) {
-	_, err := r.Load()
-	return r.Path, errors.Is(err, ErrDamaged)
-}
-
-// Exists reports whether there is a record, readable or not.
-func (r Record[T]) Exists() bool {
-	return Exists(r.Path) || r.Spared()
-}
-
-// Spared reports whether the record is waiting in its Spare.
-func (r Record[T]) Spared() bool { return Exists(r.Spare) }
 
 // Exists follows links, and takes a path that cannot be looked at for absent.
 func Exists(path string) bool {

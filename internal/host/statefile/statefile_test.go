@@ -13,9 +13,9 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 )
 
-func TestARecordIsVersionedAndPrivateIfAsked(t *testing.T) {
+func TestARecordIsSavedWithItsFolder(t *testing.T) {
 	t.Parallel()
-	file := statefile.Record[[]string]{Path: t.TempDir() + "/new/folder/r.json", Version: 1, Private: true}
+	file := statefile.Record[[]string]{Path: t.TempDir() + "/new/folder/r.json", Version: 1}
 	_, err := file.Load()
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	require.NoError(t, file.Save([]string{"a"}))
@@ -24,7 +24,7 @@ func TestARecordIsVersionedAndPrivateIfAsked(t *testing.T) {
 	assert.Equal(t, []string{"a"}, loaded)
 	info, err := os.Stat(file.Path)
 	require.NoError(t, err)
-	assert.Equal(t, fs.FileMode(0o600), info.Mode())
+	assert.Equal(t, fs.FileMode(0o644), info.Mode())
 }
 
 func TestAnUnreadableRecordSaysWhy(t *testing.T) {
@@ -38,6 +38,16 @@ func TestAnUnreadableRecordSaysWhy(t *testing.T) {
 		assert.ErrorIs(t, err, kind, text)
 		assert.ErrorContains(t, err, "r.json")
 	}
+}
+
+func TestAHugeFileIsDamagedAndNotRead(t *testing.T) {
+	t.Parallel()
+	path := t.TempDir() + "/r.json"
+	require.NoError(t, os.WriteFile(path, nil, 0o644))
+	require.NoError(t, os.Truncate(path, 20<<30))
+	_, err := statefile.Record[int]{Path: path, Version: 1}.Load()
+	require.ErrorIs(t, err, statefile.ErrDamaged)
+	assert.ErrorContains(t, err, "64 MiB")
 }
 
 func TestAFailedWriteKeepsItsTextAndLeavesNothing(t *testing.T) {
@@ -54,23 +64,17 @@ func TestAFailedWriteKeepsItsTextAndLeavesNothing(t *testing.T) {
 func TestALockExcludesUntilItIsReleased(t *testing.T) {
 	t.Parallel()
 	lock := statefile.Lock(t.TempDir() + "/new/a.lock")
-	assert.False(t, lock.Held())
-	first, err := lock.Share(t.Context())
+	held, err := lock.Try()
 	require.NoError(t, err)
-	second, err := lock.Share(t.Context())
-	require.NoError(t, err)
-	first()
-	assert.True(t, lock.Held())
 	_, err = lock.Try()
 	require.ErrorIs(t, err, statefile.ErrBusy)
 
 	ended, cancel := context.WithCancel(t.Context())
 	_, err = lock.Wait(ended, cancel)
 	require.ErrorIs(t, err, context.Canceled)
-	release, err := lock.Wait(t.Context(), second)
+	release, err := lock.Wait(t.Context(), held)
 	require.NoError(t, err)
 	release()
-	assert.False(t, lock.Held())
 }
 
 func TestAStampNoticesAReplacementWithTheSameContent(t *testing.T) {

@@ -13,20 +13,33 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
 )
 
-// WriteFile replaces path so that a crash or power loss leaves the old content or the new.
-// The folder must exist.
+// Writer replaces a file in a folder that exists.
+type Writer func(path string, data []byte, mode fs.FileMode) error
+
+// WriteFile is a Writer after whose return a power loss leaves the new content.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
+	if err := WriteCopy(path, data, mode); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// WriteCopy is a Writer for what can be written again: a power loss leaves the old content or the new.
+func WriteCopy(path string, data []byte, mode fs.FileMode) error {
+	return write(path, data, mode, true)
+}
+
+// Replace is a Writer that flushes nothing: a power loss may leave the file empty.
+func Replace(path string, data []byte, mode fs.FileMode) error { return write(path, data, mode, false) }
+
+func write(path string, data []byte, mode fs.FileMode, durable bool) error {
 	dir, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
 	}
 	defer dir.Close()
-	target := atomicfile.Target{Dir: dir, Name: filepath.Base(path), Durable: true, Traceable: true}
-	owner := atomicfile.Attributes{UID: atomicfile.Creator, GID: atomicfile.Creator, Mode: uint32(mode)}
-	if err := target.File(bytes.NewReader(data), owner); err != nil {
-		return err
-	}
-	return SyncDir(dir.Name())
+	target := atomicfile.Target{Dir: dir, Name: filepath.Base(path), Durable: durable, Traceable: true}
+	return target.File(bytes.NewReader(data), atomicfile.Attributes{UID: atomicfile.Creator, GID: atomicfile.Creator, Mode: uint32(mode)})
 }
 
 // SyncDir makes the names in a folder survive a power loss.

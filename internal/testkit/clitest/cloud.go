@@ -1,8 +1,10 @@
 package clitest
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -13,7 +15,9 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
-	"github.com/hpc-agent/hpc-agent/internal/record"
+	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/state"
+	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
 )
 
@@ -140,12 +144,40 @@ func (n *Node) AwaitSettled() Status {
 	})
 }
 
+// Store is the node's, taken for its own whatever id it has.
+func (n *Node) Store() *state.Store {
+	own := node.New(config.Settings{Paths: config.Paths{State: n.Path("lib"), Run: n.Path("run"), Scripts: n.Path("opt/scripts")}}, node.Logging{NoFiles: true})
+	own.KnownAs(statefile.NodeID{})
+	return own.Store
+}
+
+// State is zero if it cannot be read.
+func (n *Node) State() state.State {
+	s, _ := n.Store().Load(n.T.Context())
+	return s
+}
+
+// EditState is for what no command can bring about, such as the passing of time.
+func (n *Node) EditState(edit func(*state.State)) {
+	n.T.Helper()
+	require.NoError(n.T, n.Store().Update(n.T.Context(), edit))
+}
+
+// LoseState deletes both copies of the document.
+func (n *Node) LoseState() {
+	n.T.Helper()
+	files := n.Store().Files
+	require.NoError(n.T, errors.Join(os.Remove(files.RunCopy), os.Remove(files.Document)))
+}
+
+// Loops are the node's, as they answer now.
+func (n *Node) Loops() []state.Loop { return status.Ask(n.T.Context(), n.State().Loops) }
+
 // AwaitTicks waits until the node's loops have made this many more rounds.
 func (n *Node) AwaitTicks(count int) {
 	n.T.Helper()
 	ticks := func() (sum int) {
-		loops, _ := record.In(config.Paths{State: n.Path("lib"), Run: n.Path("run")}).Loops(n.T.Context())
-		for _, loop := range loops {
+		for _, loop := range n.Loops() {
 			sum += loop.Ticks
 		}
 		return sum

@@ -1,0 +1,187 @@
+package hup
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hpc-agent/hpc-agent/hup/internal/feed"
+	"github.com/hpc-agent/hpc-agent/hup/internal/hooks"
+	"github.com/hpc-agent/hpc-agent/internal/gate"
+	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/state"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
+)
+
+// followHooks does one round of the hooks' two feeds, which share a poll, and returns the time until the next.
+func (l *loop) followHooks(ctx context.Context) time.Duration {
+	both := []*task{&l.cluster, &l.site}
+	// An empty feed has no rounds, but the site's also stands for a node without hooks.
+	if len(l.config.Of(state.ClusterHookFeed)) == 0 && !l.cluster.running() {
+		both = both[1:]
+	}
+	if slices.ContainsFunc(both, func(t *task) bool { return t.due(l.interval()) }) {
+		l.hooksRound(ctx)
+	}
+	return min(both[0].left(), l.site.left())
+}
+
+func (l *loop) hooksRound(ctx context.Context) {
+	restAll := func(pause time.Duration) {
+		l.site.rest(pause)
+		l.cluster.rest(pause)
+		l.site.forced, l.cluster.forced = false, false
+	}
+	if reason, pause := l.standBy(ctx); reason != "" {
+		l.standing = state.Standing{Activity: "standing by: " + reason}
+		restAll(pause)
+		return
+	}
+	if !l.config.refresh(ctx, l) {
+		l.standing = state.Standing{Activity: "waiting for hooks in " + l.Dir, NoHook: l.watchDocument(ctx)}
+		restAll(l.idlePause())
+		return
+	}
+	l.heartbeat()
+	l.standing = l.following()
+	free := l.freeTasks()
+	if len(free) == 0 {
+		return
+	}
+	if l.quiet(ctx, free) {
+		for _, t := range free {
+			t.rest(l.hooksPause(t))
+		}
+		l.standing = l.following()
+		return
+	}
+	l.pollHooks(ctx, free)
+}
+
+func (l *loop) following() state.Standing {
+	activity := "following the hooks in " + l.Dir
+	if l.doorbell != nil && l.doorbell.Problem != "" {
+		activity += " without the doorbell"
+	}
+	return state.Standing{Following: true, Activity: activity}
+}
+
+// freeTasks are the feeds that could have a pass now, if one of them is due.
+func (l *loop) freeTasks() (free []*task) {
+	due := false
+	for _, t := range []*task{&l.cluster, &l.site} {
+		reason := busy(l.state, t.feed)
+		if t == &l.site && (l.cluster.running() || l.trigger.running()) {
+			reason = "another pass to end"
+		}
+		switch {
+		case t.running():
+		case len(l.config.Of(t.feed)) == 0:
+			t.forced, t.pollError, t.passError = false, "", ""
+			t.rest(untilWoken)
+		case reason != "":
+			l.standing = state.Standing{Following: true, Activity: "waiting for " + reason}
+			t.heldUp(reason, l.workLimit())
+			t.rest(l.busyPause())
+			t.forced = false
+		default:
+			free, due = append(free, t), due || t.due(l.interval())
+		}
+	}
+	if !due {
+		return nil
+	}
+	return free
+}
+
+func (l *loop) pollHooks(ctx context.Context, free []*task) {
+	stamps := make([]string, len(free))
+	for i, t := range free {
+		stamps[i] = feed.Stamp(l.Node, l.state, t.feed)
+	}
+	input := l.poll(ctx, l.config.Config, l.config.source)
+	if ctx.Err() != nil {
+		return // a read that a stop cut short has not failed, and must not halt a rollout
+	}
+	l.logPoll(free[0].pollError, input.ReadError)
+	l.schedule.Node = cmp.Or(input.Node.Value, l.schedule.Node)
+	if l.doorbell != nil {
+		l.doorbell.Asked(input)
+	}
+	for i, t := range free {
+		switch {
+		case l.cluster.running() && t == &l.site:
+			t.lastPoll, t.pollError = input, input.ReadError
+			t.rest(0) // ParallelCluster's own update goes first
+		case !l.polled(ctx, t, input, stamps[i]):
+			t.rest(l.hooksPause(t))
+		}
+	}
+}
+
+func (l *loop) poll(ctx context.Context, config Config, source metadata.Source) (input feed.Input) {
+	l.during(ctx, pollTime, func(ctx context.Context) { input = hooks.Poll(ctx, l.Node, config, source) })
+	if ctx.Err() == nil {
+		l.announcer.polled(input)
+	}
+	return input
+}
+
+// watchDocument looks at a document that no hook follows, so that status can tell when it changes.
+func (l *loop) watchDocument(ctx context.Context) (watched bool) {
+	if l.config.unfollowed == nil {
+		return false
+	}
+	input := l.poll(ctx, Config{}, l.config.unfollowed)
+	l.site.pollError, l.site.passError = fault.Steady(l.site.pollError, input.ReadError), ""
+	return true
+}
+
+// quiet reports whether the doorbell lets this round do without a poll.
+func (l *loop) quiet(ctx context.Context, free []*task) bool {
+	if l.doorbell == nil {
+		return false
+	}
+	l.during(ctx, pollTime, l.doorbell.Listen)
+	// A hook's retry, like any work left over, is done with the latest metadata.
+	workLeft := slices.ContainsFunc(free, func(t *task) bool {
+		return t.forced || t.lastPoll.Read && t.lastPoll.Needed(l.Node, l.state, t.feed)
+	})
+	return !l.doorbell.Due(time.Now()) && !workLeft
+}
+
+// hooksPause is the time until the next tick or retry.
+func (l *loop) hooksPause(t *task) time.Duration {
+	now := time.Now()
+	l.schedule.Interval, l.schedule.Spread = l.interval(), l.Node.Settings.Metadata == ""
+	pause := l.schedule.Next(now)
+	if l.doorbell != nil {
+		pause = l.doorbell.Next(now)
+	}
+	return min(pause, l.retryIn(t))
+}
+
+// monitorWait finds out whether an update that is waiting needs a pass, and returns when to ask again.
+func (l *loop) monitorWait(ctx context.Context) time.Duration {
+	if !l.standing.Following || l.site.running() {
+		return untilWoken
+	}
+	due, again := l.monitor.Due(ctx, l.state)
+	l.site.forced = l.site.forced || due && len(l.config.Of(state.HooksFeed)) > 0
+	wait := l.state.Passes[state.ClusterHookFeed].Wait
+	resumed := wait.For == state.ForPause && gate.Pausing(l.state, time.Now()).For == ""
+	if resumed && l.cluster.lastPoll.Read && !l.cluster.running() && l.cluster.busySince.IsZero() && l.cluster.passError == "" {
+		l.cluster.forced = true
+		return 0
+	}
+	return min(again, gate.PauseEndsIn(l.state, wait))
+}
+
+// heartbeat is a line that people look for in cfn-hup.log. `run` writes nothing when idle.
+func (l *loop) heartbeat() {
+	if l.role.likePython && time.Since(cmp.Or(l.lastAlive, l.started)) > 5*time.Minute {
+		l.lastAlive = time.Now()
+		l.log.Info("cfn-hup processing is alive.")
+	}
+}

@@ -1,0 +1,156 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/slurm"
+	"github.com/hpc-agent/hpc-agent/internal/state"
+)
+
+const never = time.Duration(math.MaxInt64)
+
+// WaitMonitor serves a loop between passes. It tells when a pass would decide otherwise than the last one did,
+// at less cost than a pass, and it renews or releases the hold even while no metadata can be read.
+type WaitMonitor struct {
+	Node *node.Node
+	// Wake is called, from another goroutine, when the last job step on the node has ended.
+	Wake func()
+	// During runs the work that may have to wait for Slurm, within a limit. Most looks have none.
+	During func(_ context.Context, limit time.Duration, work func(context.Context))
+
+	// last is the pass that Due last saw, and active is whether there was a wait or a hold then.
+	last   state.Pass
+	active bool
+	// unchecked is set for a hold that this process found at its start. Slurm may no longer have it.
+	started, unchecked bool
+	// passes paces those that are asked for but do not come about, and questions what is put to Slurm.
+	passes, questions pace
+	failure           string
+
+	unwatch   func()
+	stepEnded atomic.Bool
+}
+
+// Due reports whether to make a pass over the hooks, and otherwise how soon to ask again if nothing wakes the loop.
+func (m *WaitMonitor) Due(ctx context.Context, s state.State) (due bool, again time.Duration) {
+	n, last := m.Node, s.Passes[state.HooksFeed]
+	held, keep := *cmp.Or(s.Hold, &state.Hold{}), wanted(n.Settings, s)
+	m.follow(last, s.Hold != nil)
+	if m.outdated(s, keep) {
+		again = m.passes.left(time.Now())
+		if again == 0 {
+			m.passes.tried(time.Now(), n.Settings.Interval)
+		}
+		return again == 0, again
+	}
+	m.passes = pace{}
+
+	untended := m.unchecked && !held.Holder.Alive() || needsTending(s.Hold, keep)
+	inDoubt := last.Wait.For == state.ForScheduler || last.Wait.For == state.ForJobs && !m.stepRuns(held)
+	if m.stepEnded.Swap(false) {
+		m.questions.restart(time.Now())
+	}
+	if !untended && !inDoubt {
+		again = PauseEndsIn(s, last.Wait)
+		if s.Hold != nil {
+			again = min(again, max(renewIn(held), soonest))
+		}
+		return false, again
+	}
+	if wait := m.questions.left(time.Now()); wait > 0 {
+		return false, wait
+	}
+	m.During(ctx, time.Minute, func(ctx context.Context) {
+		due = m.slurmDisagrees(ctx, held)
+		if untended && !due && last.Wait.For != state.ForScheduler {
+			m.tend(ctx, keep)
+		}
+	})
+	again = m.questions.tried(time.Now(), n.Settings.Interval)
+	if due {
+		return true, 0
+	}
+	return false, again
+}
+
+// follow takes note of the last pass.
+func (m *WaitMonitor) follow(last state.Pass, holding bool) {
+	if m.started && (last.Wait.For != m.last.Wait.For || !m.active) {
+		m.Close()
+		m.questions.restart(time.Now())
+	}
+	m.unchecked = holding && (!m.started || m.unchecked && last.Sequence == m.last.Sequence)
+	m.started, m.last, m.active = true, last, holding || last.Wait.For != "" || m.failure != ""
+}
+
+// outdated reports whether a pause has begun or ended since the last pass, or updates no longer wait for jobs.
+func (m *WaitMonitor) outdated(s state.State, keep bool) bool {
+	paused := Pausing(s, time.Now()).For != ""
+	if m.last.Wait.ForSlurm() {
+		return !keep || paused
+	}
+	return m.last.Wait.For == state.ForPause && !paused
+}
+
+// stepRuns starts no process and asks nobody. It says no where slurmd's folder cannot be watched, so that
+// asking the controller stands in for it.
+func (m *WaitMonitor) stepRuns(held state.Hold) bool {
+	steps := slurm.Steps{Dir: held.Spool, Node: held.Name}
+	if m.unwatch == nil && steps.Dir != "" {
+		m.unwatch, _ = steps.Watch(func() {
+			if !steps.Running() {
+				m.stepEnded.Store(true)
+				m.Wake()
+			}
+		})
+	}
+	return m.unwatch != nil && steps.Running()
+}
+
+// slurmDisagrees reports whether the reason for a wait is out of date.
+func (m *WaitMonitor) slurmDisagrees(ctx context.Context, held state.Hold) bool {
+	switch m.last.Wait.For {
+	case state.ForJobs:
+		here, err := locate(ctx, m.Node, held)
+		return err != nil || held.Job == "" || !here.StillHas(ctx, held.Job, held.JobNodes)
+	case state.ForScheduler:
+		_, err := Check(ctx, m.Node)
+		return err == nil || unanswered(err).Wait != m.last.Wait
+	}
+	return false
+}
+
+// tend leaves the hold to a pass or a retry that is at work, or that has been since the last look.
+func (m *WaitMonitor) tend(ctx context.Context, keep bool) {
+	n := m.Node
+	release, err := n.Files.PassLock(state.HooksFeed).Try()
+	if err != nil {
+		return
+	}
+	defer release()
+	s, err := n.Store.Load(ctx)
+	inUse := s.Hold != nil && s.Hold.Holder.Alive()
+	if err != nil || s.Passes[state.HooksFeed].Sequence != m.last.Sequence || inUse && !keep {
+		return
+	}
+	switch err := tend(ctx, n, keep); {
+	case err == nil:
+		m.unchecked, m.failure = false, ""
+	case err.Error() != m.failure:
+		m.failure = err.Error()
+		n.Logs.Hup.Warnf("Will keep trying: %v", err)
+	}
+}
+
+// Close ends the watch on job steps.
+func (m *WaitMonitor) Close() {
+	if m.unwatch != nil {
+		m.unwatch()
+		m.unwatch = nil
+	}
+}
