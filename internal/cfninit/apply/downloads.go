@@ -2,11 +2,15 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/mustache"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/fetch"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
+	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
 // lookAhead is how many of a section's downloads may be under way, or waiting on disk, at once.
@@ -15,6 +19,35 @@ const lookAhead = 4
 // download fetches a URL into a nameless file on the file system that near will be on.
 type download func(ctx context.Context, request fetch.Request, credential, near string) (*os.File, error)
 
+func fileRequest(file plan.File) fetch.Request {
+	request := fetch.Request{Source: file.Source, SHA256: file.SHA256, Decode: true}
+	if file.Context != nil {
+		request.MaxSize = mustache.MaxSize
+	}
+	return request
+}
+
+// keptPrivate gives a new copy of a file that others cannot read a mode that keeps it so, if it has none.
+func keptPrivate(file plan.File) plan.File {
+	if !file.IsCopy() || file.Mode != nil {
+		return file
+	}
+	const readableByOthers = 0o004
+	source, err := os.Stat(file.Source)
+	_, absent := os.Stat(file.Path)
+	if err == nil && absent != nil && source.Mode()&readableByOthers == 0 {
+		file.Mode = new(uint32(0o600))
+	}
+	return file
+}
+
+func archiveRequest(source plan.Source) fetch.Request {
+	return fetch.Request{Source: source.URL + source.Path, SHA256: source.SHA256, Decode: true}
+}
+
+// readInPlace is false for a local archive with a digest. That is copied first, so that what lands is what was verified.
+func readInPlace(source plan.Source) bool { return source.Path != "" && source.SHA256 == "" }
+
 // job prepares one step's input, and has no visible effect.
 type job[T io.Closer] func(ctx context.Context, get download) (T, error)
 
@@ -22,7 +55,9 @@ type job[T io.Closer] func(ctx context.Context, get download) (T, error)
 // fails the job runs again in its turn, since it may need what an earlier step does, such as a line
 // in /etc/hosts.
 type queue[T io.Closer] struct {
-	jobs  []job[T]
+	jobs []job[T]
+	// local marks the jobs that wait for their turn, as an earlier step may write the path that they read.
+	local []bool
 	early []chan outcome[T]
 	next  int
 
@@ -45,14 +80,16 @@ func newQueue[T io.Closer](b *build) *queue[T] {
 	return q
 }
 
-func (q *queue[T]) add(j job[T]) { q.jobs, q.early = append(q.jobs, j), append(q.early, nil) }
+func (q *queue[T]) add(local bool, j job[T]) {
+	q.jobs, q.local, q.early = append(q.jobs, j), append(q.local, local), append(q.early, nil)
+}
 
 // take returns the result of the next job, for the caller to close.
 func (q *queue[T]) take(ctx context.Context) (T, error) {
 	turn := q.next
 	q.next++
 	for i := q.next; i < min(turn+lookAhead, len(q.jobs)); i++ {
-		if q.early[i] == nil {
+		if q.early[i] == nil && !q.local[i] {
 			q.start(ctx, i)
 		}
 	}
@@ -81,7 +118,7 @@ func (q *queue[T]) close() {
 	}
 	for _, done := range q.early[q.next:] {
 		if done == nil {
-			break
+			continue
 		}
 		if result := <-done; result.err == nil {
 			_ = result.value.Close()
@@ -93,8 +130,11 @@ func (q *queue[T]) close() {
 
 func (q *queue[T]) downloadWith(client *fetch.Client) download {
 	return func(ctx context.Context, request fetch.Request, credential, near string) (*os.File, error) {
-		if err := q.credentials.authorise(&request, credential); err != nil {
-			return nil, err
+		_, local := fetch.LocalPath(request.Source)
+		if !local {
+			if err := q.credentials.authorise(&request, credential); err != nil {
+				return nil, err
+			}
 		}
 		file, err := atomicfile.Scratch(near)
 		if err != nil {
@@ -102,6 +142,9 @@ func (q *queue[T]) downloadWith(client *fetch.Client) download {
 		}
 		if _, err := client.Get(ctx, request, file); err != nil {
 			_ = file.Close()
+			if local && errors.Is(err, fault.ErrInput) {
+				return nil, errors.New(err.Error()) // the document was sound, and a step of it failed
+			}
 			return nil, err
 		}
 		return file, nil

@@ -31,6 +31,8 @@ type Engine struct {
 	// Started and Finished hear of each step, in order, on the caller's goroutine.
 	Started  func(step string)
 	Finished func(StepResult)
+	// SkipChecks leaves the plan's checks to a later call of Check.
+	SkipChecks bool
 
 	// systemRoot moves the account files and the system's programs, for tests.
 	systemRoot string
@@ -45,6 +47,7 @@ type StepResult struct {
 }
 
 // Run applies plan and stops at the first failure. Errors are masked, and begin with the step's name.
+// Then it runs the checks, whose failure is a *CheckError.
 func (e Engine) Run(ctx context.Context, planned plan.Plan) error {
 	if len(planned.Unresolved) > 0 {
 		return (&fault.Report{Errors: planned.Unresolved}).Err()
@@ -56,7 +59,11 @@ func (e Engine) Run(ctx context.Context, planned plan.Plan) error {
 	e.Masker.Add(planned.Secrets...)
 	b := &build{Engine: e, log: e.Logs.Init, credentials: newCredentials(planned.Credentials, e.IMDS, e.Network.CfnDir)}
 	b.log.Info(banner("Starting build"))
-	if err := b.runSets(ctx, planned.Sets); err != nil {
+	err := b.runSets(ctx, planned.Sets)
+	if err == nil {
+		err = e.passChecks(ctx, planned)
+	}
+	if err != nil {
 		b.log.Error(banner("BUILD FAILED!"))
 		return e.Masker.Error(err)
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/mustache"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/fetch"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
@@ -38,13 +37,9 @@ func (b *build) files(ctx context.Context) error {
 	defer w.folders.close()
 	defer w.discardDrafts()
 	for _, file := range files {
-		if file.URL != "" {
-			w.downloads.add(func(ctx context.Context, get download) (*os.File, error) {
-				request := fetch.Request{Source: file.URL, Decode: true}
-				if file.Context != nil {
-					request.MaxSize = mustache.MaxSize
-				}
-				return get(ctx, request, file.Authentication, filepath.Dir(file.Path))
+		if file.Source != "" {
+			w.downloads.add(file.IsCopy(), func(ctx context.Context, get download) (*os.File, error) {
+				return get(ctx, fileRequest(file), file.Authentication, filepath.Dir(file.Path))
 			})
 		}
 	}
@@ -71,7 +66,7 @@ func NewFileMode() uint32 {
 
 // file puts the first of the remaining files in place.
 func (w *fileWriter) file(ctx context.Context, remaining []plan.File) (changed bool, err error) {
-	file := remaining[0]
+	file := keptPrivate(remaining[0])
 	if len(w.ahead) > 0 {
 		next := w.ahead[0]
 		w.ahead = w.ahead[1:]
@@ -84,7 +79,7 @@ func (w *fileWriter) file(ctx context.Context, remaining []plan.File) (changed b
 		return w.link(file, owner)
 	}
 	var content io.ReadSeeker = strings.NewReader(file.Content)
-	if file.URL != "" {
+	if file.Source != "" {
 		downloaded, err := w.downloads.take(ctx)
 		if err != nil {
 			return false, err
@@ -117,7 +112,7 @@ func render(downloaded *os.File, file plan.File) (io.ReadSeeker, error) {
 	if err != nil {
 		return nil, err
 	} else if !utf8.Valid(template) {
-		return nil, fmt.Errorf("%s is not UTF-8 text, so it cannot be a template; remove the context", secret.URL(file.URL))
+		return nil, fmt.Errorf("%s is not UTF-8 text, so it cannot be a template; remove the context", secret.URL(file.Source))
 	}
 	text, err := mustache.Render(string(template), file.Context)
 	return strings.NewReader(text), err

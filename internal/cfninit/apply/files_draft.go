@@ -76,7 +76,7 @@ func (w *fileWriter) draftAhead(ctx context.Context, first drafted, following []
 	drafts := []*atomicfile.Draft{first.draft}
 	folder, _ := filepath.Split(first.path)
 	for _, file := range following[:min(len(following), mostDrafts-1)] {
-		if dir, name := filepath.Split(file.Path); dir != folder || file.Link != "" || file.URL != "" || strings.HasSuffix(name, ".bak") {
+		if dir, name := filepath.Split(file.Path); dir != folder || file.Link != "" || file.Source != "" || strings.HasSuffix(name, ".bak") {
 			break
 		} else if _, err := os.Readlink(file.Path); err == nil {
 			break

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/hpc-agent/hpc-agent/internal/cfninit/mustache"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/fetch"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
@@ -62,7 +61,7 @@ func (i Inspector) Differences(ctx context.Context, file plan.File) (differences
 			differences = append(differences, name)
 		}
 	}
-	if file.URL == "" {
+	if file.Source == "" {
 		var differs bool
 		differs, err = contentDiffers(file.Path, strings.NewReader(file.Content))
 		note("content", differs)
@@ -80,11 +79,7 @@ func (i Inspector) Differences(ctx context.Context, file plan.File) (differences
 
 // DownloadDiffers fetches a file's source, and compares it with the file.
 func (i Inspector) DownloadDiffers(ctx context.Context, file plan.File, credentials []plan.Credential) (bool, error) {
-	request := fetch.Request{Source: file.URL, Decode: true}
-	if file.Context != nil {
-		request.MaxSize = mustache.MaxSize
-	}
-	downloaded, err := i.download(ctx, request, file.Authentication, credentials)
+	downloaded, err := i.download(ctx, fileRequest(file), file.Authentication, credentials)
 	if err != nil {
 		return false, err
 	}
@@ -100,10 +95,10 @@ func (i Inspector) DownloadDiffers(ctx context.Context, file plan.File, credenti
 func (i Inspector) ArchiveDifferences(ctx context.Context, source plan.Source, credentials []plan.Credential) (map[string]string, error) {
 	var archive *os.File
 	var err error
-	if source.URL == "" {
+	if readInPlace(source) {
 		archive, err = openLocal(source)
 	} else {
-		archive, err = i.download(ctx, fetch.Request{Source: source.URL, Decode: true}, "", credentials)
+		archive, err = i.download(ctx, archiveRequest(source), "", credentials)
 	}
 	if err != nil {
 		return nil, err

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
-	"github.com/hpc-agent/hpc-agent/internal/cloud/fetch"
 	"github.com/hpc-agent/hpc-agent/internal/host/unpack"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
@@ -20,9 +19,9 @@ func (b *build) sources(ctx context.Context) error {
 	downloads := newQueue[*unpack.Staged](b)
 	defer downloads.close()
 	for _, source := range b.config.Sources {
-		if source.URL != "" {
-			downloads.add(func(ctx context.Context, get download) (*unpack.Staged, error) {
-				archive, err := get(ctx, fetch.Request{Source: source.URL, Decode: true}, "", source.Destination)
+		if !readInPlace(source) {
+			downloads.add(source.Path != "", func(ctx context.Context, get download) (*unpack.Staged, error) {
+				archive, err := get(ctx, archiveRequest(source), "", source.Destination)
 				if err != nil {
 					return nil, err
 				}
@@ -44,7 +43,7 @@ func (b *build) sources(ctx context.Context) error {
 
 func (b *build) source(ctx context.Context, source plan.Source, downloads *queue[*unpack.Staged]) (err error) {
 	var staged *unpack.Staged
-	if source.URL != "" {
+	if !readInPlace(source) {
 		staged, err = downloads.take(ctx)
 	} else {
 		// A local archive is read only in its turn, as an earlier source may bring it.

@@ -24,6 +24,11 @@ func (i Invocation) String() string {
 	return fmt.Sprintf("%q", i.Args)
 }
 
+func (i Invocation) isEmpty() bool { return i.Args == nil && strings.TrimSpace(i.Script) == "" }
+
+// unknownScript stands for a command that an error or an unresolved function hides.
+const unknownScript = "<unknown>"
+
 // Command is one entry of the commands section.
 type Command struct {
 	Name string
@@ -36,6 +41,8 @@ type Command struct {
 	IgnoreErrors bool
 	// Defaults, if set, prints further keys for WithDefaults.
 	Defaults *Invocation
+	// Undo, if set, takes Run back. It has the same Env, Dir and RunAs.
+	Undo *Invocation
 
 	written item
 }
@@ -43,7 +50,7 @@ type Command struct {
 func readCommand(i item) Command {
 	command := Command{Name: i.key, written: i}
 	if !i.hasKeys("command", "test", "env", "cwd", "ignoreErrors", "waitAfterCompletion", "defaults", "runas") {
-		command.Run.Script = "<unknown>"
+		command.Run.Script = unknownScript
 		return command
 	}
 	command.Defaults, command.Test = readInvocation(i.get("defaults")), readInvocation(i.get("test"))
@@ -52,15 +59,20 @@ func readCommand(i item) Command {
 	} else if command.Defaults == nil && !i.partial() {
 		i.errorf(`needs the key "command"`)
 	}
-	for _, variable := range i.get("env").entries() {
-		if variable.key == "" || strings.ContainsAny(variable.key, "=\x00") {
-			variable.errorf("%q cannot be the name of a variable", variable.key)
-		}
-		command.Env = append(command.Env, variable.key+"="+variable.text())
-	}
+	command.Env = readEnv(i.get("env"))
 	command.Dir, command.RunAs = i.get("cwd").optional(), i.get("runas").optional()
 	command.IgnoreErrors = i.get("ignoreErrors").flag()
 	return command
+}
+
+func readEnv(i item) (env []string) {
+	for _, variable := range i.entries() {
+		if variable.key == "" || strings.ContainsAny(variable.key, "=\x00") {
+			variable.errorf("%q cannot be the name of a variable", variable.key)
+		}
+		env = append(env, variable.key+"="+variable.text())
+	}
+	return env
 }
 
 func readInvocation(i item) *Invocation {
@@ -99,6 +111,7 @@ func (c Command) WithDefaults(output []byte) (Command, error) {
 	merged.Delete("defaults")
 	d := &document{resolved: true, template: noTemplate(), missing: map[string]fault.Place{}}
 	command := readCommand(item{d: d, key: c.Name, value: merged})
+	command.Undo = c.Undo
 	d.report.Errors = append(d.report.Errors, d.plan.Unresolved...)
 	return command, d.report.Err()
 }

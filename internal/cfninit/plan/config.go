@@ -22,7 +22,16 @@ const (
 	Services Section = "services"
 )
 
-func sectionKeys() []string {
+// The sections that the Python cfn-init lacks. None of them runs with its config.
+const (
+	Checks Section = "checks"
+	Undo   Section = "undo"
+	Reboot Section = "reboot"
+)
+
+func sectionKeys() []string { return append(pythonSections(), "checks", "undo", "reboot") }
+
+func pythonSections() []string {
 	return []string{"packages", "groups", "users", "sources", "files", "commands", "services"}
 }
 
@@ -36,6 +45,10 @@ type Config struct {
 	Files    []File
 	Commands []Command
 	Services []Service
+	// Checks run after the last config.
+	Checks []HealthCheck
+	// RebootUnless, if set, fails for as long as the node needs a reboot.
+	RebootUnless *Invocation
 }
 
 // StepName is how records and errors name a step: config/commands/02_mount, config/files/etc/hosts.
@@ -68,6 +81,8 @@ type User struct {
 type Source struct {
 	Destination string
 	URL, Path   string
+	// SHA256, if set, is what the archive must hash to.
+	SHA256 string
 }
 
 func readConfig(i item) *Config {
@@ -84,6 +99,8 @@ func readConfig(i item) *Config {
 	c.Files = readEach(i.get("files").sorted(), readFile)
 	c.Commands = readEach(i.get("commands").sorted(), readCommand)
 	c.Services = readServices(i, c)
+	readUndo(i, c.Commands)
+	c.Checks, c.RebootUnless = readChecks(i.get("checks")), readReboot(i.get("reboot"))
 	return c
 }
 
@@ -159,7 +176,9 @@ func readID(i item) string {
 func readSource(i item) Source {
 	source := Source{Destination: i.key}
 	faults := len(i.d.report.Errors)
-	switch location := i.text(); {
+	var location string
+	location, source.SHA256 = cutDigest(i, i.text())
+	switch {
 	case len(i.d.report.Errors) > faults:
 	case location == "":
 		i.errorf("needs the URL or path of an archive")
@@ -169,21 +188,4 @@ func readSource(i item) Source {
 		source.Path = location
 	}
 	return source
-}
-
-// checkURL drops the line break that a YAML block leaves at the end.
-func checkURL(i item, text string) string {
-	i.d.downloads = true
-	text = strings.TrimSpace(text)
-	scheme, rest, found := strings.Cut(text, "://")
-	switch scheme = strings.ToLower(scheme); {
-	case i.function() != "":
-	case scheme == "s3" && found:
-		i.errorf("s3:// is not supported here; write https://BUCKET.s3.REGION.amazonaws.com/KEY")
-	case scheme != "http" && scheme != "https" && found:
-		i.errorf("%s:// is not supported; use an http or https URL", scheme)
-	case rest == "" || rest[0] == '/':
-		i.errorf("is not an http or https URL")
-	}
-	return text
 }

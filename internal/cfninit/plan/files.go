@@ -12,12 +12,13 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
 )
 
-// File is a file or link to put in place. It has a Link, or a URL, or else Content.
+// File is a file or link to put in place. It has a Link, or a Source, or else Content.
 type File struct {
 	Path    string
 	Content string
 	Link    string
-	URL     string
+	// Source is a URL or an absolute path. SHA256, if set, is what it must hash to, before any Context is applied.
+	Source, SHA256 string
 	// Context, if set, renders the download as a template. Content has been rendered already.
 	Context        *jsondoc.Value
 	Authentication string
@@ -31,6 +32,9 @@ type File struct {
 	// UnknownMode says that the mode is such a function.
 	UnknownMode bool
 }
+
+// IsCopy reports whether the source is a path on the node.
+func (f *File) IsCopy() bool { return path.IsAbs(f.Source) }
 
 func readFile(i item) File {
 	file := File{Path: i.key}
@@ -59,7 +63,7 @@ func readFile(i item) File {
 			i.refusef(`holds a secret and has no mode, so every user could read it; add one, such as mode: "000600"`)
 		}
 	}
-	file.Unknown = len(i.d.report.Errors) > faults || i.partial() && file.Content+file.Link+file.URL == ""
+	file.Unknown = len(i.d.report.Errors) > faults || i.partial() && file.Content+file.Link+file.Source == ""
 	file.Unresolved, file.UnknownMode = len(i.d.plan.Unresolved) > functions || i.partial(), i.get("mode").function() != ""
 	return file
 }
@@ -68,7 +72,10 @@ func (f *File) readBody(i item) {
 	content, source, context := i.get("content"), i.get("source"), i.get("context")
 	switch {
 	case content.blank() && !source.blank():
-		f.URL = checkURL(source, source.text())
+		f.Source, f.SHA256 = cutDigest(source, source.text())
+		if f.Source = strings.TrimSpace(f.Source); !f.IsCopy() {
+			checkURL(source, f.Source)
+		}
 		f.Authentication = i.d.readCredentialName(i.get("authentication"))
 		if !context.value.Is(jsondoc.Null) {
 			f.Context = context.sketch()

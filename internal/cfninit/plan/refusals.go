@@ -32,14 +32,14 @@ func isSlipFor(key, known string) bool {
 // checkSectionKeys refuses an unknown key of a config if it has entries, or nearly has a section's name.
 // Any other, such as a comment, gets a warning.
 func checkSectionKeys(config item) {
-	reserved := []string{"checks", "undo", "reboot"}
 	for _, field := range config.value.Members() {
 		if config.recordMacro(field) || slices.Contains(sectionKeys(), field.Key) {
 			continue
 		}
 		unknown, suggestion := config.member(field), fault.Suggest(field.Key, sectionKeys())
-		isSlip := slices.ContainsFunc(sectionKeys(), func(section string) bool { return isSlipFor(field.Key, section) })
-		if !unknown.blank() && !slices.Contains(reserved, field.Key) && (isSlip || field.Value.Is(jsondoc.Map)) {
+		// Our own names are too short for this: "todo" and "info" are two letters from "undo".
+		isSlip := slices.ContainsFunc(pythonSections(), func(section string) bool { return isSlipFor(field.Key, section) })
+		if !unknown.blank() && (isSlip || field.Value.Is(jsondoc.Map)) {
 			unknown.refusef("unknown section, never applied%s", suggestion)
 		} else {
 			unknown.warnf("unknown key, ignored%s", suggestion)
@@ -78,7 +78,7 @@ func hasSteps(section jsondoc.Field) bool {
 			return path.IsAbs(entry.Key)
 		case Files:
 			return entry.Value.Get("content") != nil || entry.Value.Get("source") != nil
-		case Commands:
+		case Commands, Checks:
 			return entry.Value.Get("command") != nil
 		case Services:
 			return entry.Key == Systemd || entry.Key == SysVInit

@@ -61,7 +61,7 @@ func HasSecrets(document *metadata.Document) bool {
 			return true
 		}
 		for _, config := range configs {
-			if slices.ContainsFunc(config.Files, func(f File) bool { return grantsAccess(f.URL) }) ||
+			if slices.ContainsFunc(config.Files, func(f File) bool { return grantsAccess(f.Source) }) ||
 				slices.ContainsFunc(config.Sources, func(s Source) bool { return grantsAccess(s.URL) }) {
 				return true
 			}

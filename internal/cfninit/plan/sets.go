@@ -185,7 +185,7 @@ func (d *document) expand(names []string) []Set {
 			return nil
 		}
 		for _, c := range sets[n].Configs {
-			steps += len(c.Packages) + len(c.Groups) + len(c.Users) + len(c.Sources) + len(c.Files) + len(c.Commands) + len(c.Services)
+			steps += len(c.Packages) + len(c.Groups) + len(c.Users) + len(c.Sources) + len(c.Files) + len(c.Commands) + len(c.Services) + len(c.Checks)
 		}
 		if steps > MaxSteps {
 			d.sets[name].errorf("expands to more than the limit of %d steps", MaxSteps)

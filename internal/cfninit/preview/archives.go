@@ -54,7 +54,7 @@ func (p Previewer) compareArchives(ctx context.Context, planned plan.Plan) archi
 }
 
 func (p Previewer) compareArchive(ctx context.Context, source plan.Source, credentials []plan.Credential) (step Step, members map[string]string) {
-	step.Summary = "unpack " + source.URL + source.Path
+	step.Summary = sentence("unpack "+source.URL+source.Path, labelled("sha256", source.SHA256))
 	var err error
 	switch {
 	case !exists(source.Destination):

@@ -44,7 +44,7 @@ func (o outcomes) next(path string) (final plan.File, last bool) {
 
 func (p Previewer) compareFile(ctx context.Context, file plan.File, credentials []plan.Credential) (differences []string, unchecked string) {
 	differences, err := p.Inspector.Differences(ctx, file)
-	if err == nil && file.URL != "" && !slices.Contains(differences, "missing") && !slices.Contains(differences, "type") {
+	if err == nil && file.Source != "" && !slices.Contains(differences, "missing") && !slices.Contains(differences, "type") {
 		if p.unfetched != "" {
 			return differences, p.unfetched
 		}

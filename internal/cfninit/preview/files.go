@@ -58,8 +58,10 @@ func (p Previewer) write(d *disk, file plan.File) (summary, diff string) {
 		summary, next.hidden = "write; no diff, as the entry is faulty or has an unresolved function", "an earlier step writes it"
 	case old.isFolder:
 		summary = "fail, as a folder is in the way"
-	case file.URL != "":
-		summary, next.hidden = "download "+file.URL, "an earlier step downloads it"
+	case file.IsCopy():
+		summary, next.hidden = sentence("copy "+file.Source, labelled("sha256", file.SHA256)), "an earlier step copies it"
+	case file.Source != "":
+		summary, next.hidden = sentence("download "+file.Source, labelled("sha256", file.SHA256)), "an earlier step downloads it"
 	default:
 		summary, diff = p.compare(file.Path, old, next)
 	}

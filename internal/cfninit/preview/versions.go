@@ -76,7 +76,8 @@ func (c *comparison) walk(path []string, old, next *jsondoc.Value) {
 		c.note(path, verb(old, next)+"; no diff, as no config set runs it", "")
 	case under(plan.InitKey, "*", "files", "*"):
 		c.file(path, old, next)
-	case under(plan.InitKey, "*", "commands", "*", "env", "*"), under(plan.AuthenticationKey, "*", "password"), under(plan.AuthenticationKey, "*", "secretKey"):
+	case under(plan.InitKey, "*", "commands", "*", "env", "*"), under(plan.InitKey, "*", "checks", "*", "env", "*"),
+		under(plan.AuthenticationKey, "*", "password"), under(plan.AuthenticationKey, "*", "secretKey"):
 		c.note(path, verb(old, next)+"; its value is not shown", "")
 	case len(old.Members())+len(next.Members()) > 0:
 		c.members(path, old, next, nil)
