@@ -123,7 +123,7 @@ func TestFindings(t *testing.T) {
 		{`files: {a: {content: x}}`, "must be absolute", ""},
 		{`files: {/a/: {content: x}}`, "must end in a file's name", ""},
 		{`files: {/a: {mode: "644"}}`, "needs content or a source", ""},
-		{`files: {/a: {source: /etc/hosts}}`, "not an http or https URL", ""},
+		{`files: {/a: {source: example.com/hosts}}`, "not an http or https URL", ""},
 		{`files: {/a: {source: "s3://b/k"}}`, "write https://BUCKET", ""},
 		{`files: {/a: {source: "http://h/a", authentication: x}}`, "", `has no entry "x"`},
 		{`files: {/a: {content: x, source: "http://h/a"}}`, "", "ignored because content is set"},
