@@ -125,7 +125,7 @@ func (l *loop) show(ctx context.Context) {
 		if l.timer.Unknown != "" {
 			own = "running " + l.timer.Script + " each minute"
 		}
-		if standing.Following || l.oldLoop != nil {
+		if standing.Following || l.oldLoop != nil && standing.Activity != "" {
 			own += ", and " + standing.Activity
 		}
 		standing.Following, standing.Activity = true, own

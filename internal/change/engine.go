@@ -109,12 +109,14 @@ func (e *Engine) record(ctx context.Context, c Change) error {
 	if a.ID != "" {
 		return nil // it was reserved
 	}
-	write, nested := store.Require, false
+	// An earlier release keeps the state to itself, but the commands that its work runs must go on.
+	write, nested, partOfWork := store.Require, false, false
 	if !a.Followed() {
 		s, _ := store.Load(ctx)
 		enclose(a, s)
 		write, nested = store.Update, a.Parent != "" || a.Hook != ""
-		if s.OldLoop != nil && !nested {
+		partOfWork = nested || s.Any(Inside)
+		if s.OldLoop != nil && !partOfWork {
 			return s.OldLoop
 		}
 	}
@@ -134,7 +136,7 @@ func (e *Engine) record(ctx context.Context, c Change) error {
 	switch oldLoop := errors.Is(err, state.ErrOldLoop); {
 	case err != nil && a.Followed():
 		return fmt.Errorf("the action for %s waits until state can be saved: %w", a.Source, err)
-	case oldLoop && !nested:
+	case oldLoop && !partOfWork:
 		return err
 	case !nested:
 		e.tell(ctx)

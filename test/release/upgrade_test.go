@@ -199,9 +199,8 @@ func TestUpgradeInMidHookLetsItFinishOnce(t *testing.T) {
 
 		n.replaceBinary(newBinary(t))
 		stop()
-		unfollowed := n.status().Follower
 		n.startLoop()
-		n.Eventually("the new loop to start", func() bool { return n.status().Follower != unfollowed })
+		n.awaitStandBy()
 		n.awaitHook("running")
 		n.Write("proceed", "")
 		n.awaitHook("current")

@@ -111,6 +111,8 @@ func (f Files) Retire() error {
 	for _, path := range spares {
 		_ = os.Remove(path)
 	}
+	// A killed action has left its copy of the document there.
+	_, _ = os.RemoveAll(f.path("actions")), os.RemoveAll(f.path("timer-actions"))
 	entries, err := os.ReadDir(files.Dir)
 	err = cmp.Or(err, statefile.MakeDir(f.path(retired), 0o700))
 	for _, entry := range entries {
