@@ -111,8 +111,12 @@ func (a *app) warnAll(warnings []string) int {
 // printPublication leaves out so many warnings, which have been shown already.
 func (a *app) printPublication(result fleet.Publication, warned int) error {
 	a.warnAll(result.Warnings[warned:])
+	if len(result.TakenBack) > 0 {
+		fmt.Fprintln(a.stderr, "Only the withdrawn version has these. Nodes with updates.configsets take them back:")
+		writeNames(a.stderr, result.TakenBack)
+	}
 	if len(result.LeftBehind) > 0 {
-		a.warn("these files stay, as only the withdrawn version manages them:")
+		a.warn("only the withdrawn version has these, and they stay on the nodes:")
 		writeNames(a.stderr, result.LeftBehind)
 	}
 	return a.print(result, func(w io.Writer) {

@@ -35,6 +35,9 @@ type planResult struct {
 	Missing    []string             `json:"missing,omitempty"`
 	Errors     []string             `json:"errors"`
 	Warnings   []string             `json:"warnings"`
+	preview.Move
+	// NotCompared says why a node that applies updates cannot tell what the document would remove.
+	NotCompared string `json:"not_compared,omitempty"`
 
 	// nothing says why there are no steps, if that is no fault.
 	nothing    string
@@ -120,6 +123,7 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 	if err != nil {
 		return err
 	}
+	bootSets := settings.Init.ConfigSets
 	f.over(&settings)
 	if err := f.checkUsage(settings); err != nil {
 		return err
@@ -127,10 +131,11 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 	n := node.New(settings, node.Logging{Console: a.stderr, Verbose: a.verbose, NoFiles: true})
 	a.masker = n.Masker
 
-	result := planResult{Hooks: []hup.ConfiguredHook{}, check: f.check}
+	result := planResult{Hooks: []hup.ConfiguredHook{}, Move: preview.NewMove(), check: f.check}
 	inspector := apply.Engine{Runner: n.Runner, Logs: n.Logs, Masker: n.Masker, Network: n.Network(settings.Region), IMDS: n.IMDS}.Inspector()
 	var trial plan.Trial
-	switch snapshot, err := result.readDocument(ctx, n, f); {
+	snapshot, err := result.readDocument(ctx, n, f)
+	switch {
 	case errors.Is(err, errNoDocument):
 		result.nothing = "No document: give FILE, or --stack and --resource."
 	case err != nil && !errors.Is(err, fault.ErrInput):
@@ -144,10 +149,12 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 		}
 	}
 	n.Masker.Add(trial.Secrets...)
-	result.describe(ctx, trial, preview.Previewer{Inspector: inspector, Masker: n.Masker, ShowPrivate: f.showPrivate, Check: f.check})
+	previewer := preview.Previewer{Inspector: inspector, Masker: n.Masker, ShowPrivate: f.showPrivate, Check: f.check}
+	result.describe(ctx, trial, previewer)
 	if f.check {
 		result.requireEvidence()
 	} else {
+		result.addMove(ctx, n, previewer, snapshot, trial, bootSets)
 		result.addHooks(n)
 	}
 	result.Unresolved = maskFindings(n.Masker, result.unresolved)

@@ -39,6 +39,11 @@ func (r *planResult) write(w io.Writer) {
 	if slices.ContainsFunc(r.Steps, preview.Step.Private) {
 		fmt.Fprintln(w, "\n--show-private adds the diffs of files that others cannot read.")
 	}
+	writeMove(w, r.Move)
+	if r.NotCompared != "" {
+		fmt.Fprintln(w)
+		writeProse(w, "", "What an update would remove is not known: "+r.NotCompared+".")
+	}
 	for _, h := range r.Hooks {
 		fmt.Fprintln(w)
 		writeProse(w, "", fmt.Sprintf("Hook %s: on %s of %s", h.Name, strings.Join(h.Triggers, ", "), h.Path))

@@ -49,7 +49,9 @@ type Publication struct {
 	InProgress []string `json:"in_progress"`
 	// Rollout is nil for a document that went to every node at once.
 	Rollout *Result `json:"rollout,omitempty"`
-	// LeftBehind are the files that a withdrawn version wrote, and that the one now in force does not manage.
+	// TakenBack and LeftBehind are the paths and steps that only a withdrawn version has. Nodes with
+	// updates.configsets take back the first.
+	TakenBack  []string `json:"taken_back,omitempty"`
 	LeftBehind []string `json:"left_behind,omitempty"`
 	Warnings   []string `json:"warnings"`
 	// Untrusted says that nodes would refuse the copy where it is, as when the share is not mounted.

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 
-	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/preview"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
 
 // Rollback publishes a version from the history to every node. For "" that is the last one published in full
@@ -28,7 +27,7 @@ func (p Publisher) Rollback(ctx context.Context, version string) (result Publica
 		}
 		result, p.Message = p.To.publication(document), cmp.Or(p.Message, "rollback")
 		if now.document != nil {
-			result.LeftBehind = leftBehind(now.document, document)
+			result.withdraw(now.document, document)
 		}
 		return p.store(ctx, document, &result, entry.Outcome == Published)
 	})
@@ -54,27 +53,8 @@ func (d *Destination) recall(ctx context.Context, now shared, version string) (e
 	return entry, document, err
 }
 
-// leftBehind lists the files that a resource has in the newer document and not in the older.
-func leftBehind(newer, older *metadata.Document) []string {
-	left, before := map[string]bool{}, older.Snapshots()
-	for name, snapshot := range newer.Snapshots() {
-		managed := paths(before[name])
-		for path := range paths(snapshot) {
-			if !managed[path] {
-				left[path] = true
-			}
-		}
-	}
-	return slices.Sorted(maps.Keys(left))
-}
-
-func paths(snapshot metadata.Snapshot) map[string]bool {
-	found := map[string]bool{}
-	configs, _ := plan.Runnable(snapshot)
-	for _, config := range configs {
-		for _, file := range config.Files {
-			found[file.Path] = true
-		}
-	}
-	return found
+// withdraw says what becomes of the things that only the withdrawn version has.
+func (p *Publication) withdraw(withdrawn, remains *metadata.Document) {
+	move := preview.Previewer{Masker: new(secret.Masker)}.Moves(withdrawn, remains)
+	p.TakenBack, p.LeftBehind = preview.Names(move.Removed), preview.Names(move.Left)
 }

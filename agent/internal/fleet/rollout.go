@@ -106,7 +106,8 @@ func (d *Destination) end(ctx context.Context, now shared, outcome string, resul
 	if err != nil {
 		return err
 	}
-	result.Changed, result.Rollout.Outcome, result.LeftBehind = true, outcome, leftBehind(r.Candidate, remains)
+	result.Changed, result.Rollout.Outcome = true, outcome
+	result.withdraw(r.Candidate, remains)
 	d.record(ctx, now, result, func(h *history) { h.end(r.Candidate.Version(), outcome) })
 	return nil
 }

@@ -51,12 +51,7 @@ func (e Engine) Check(ctx context.Context, planned plan.Plan) ([]StepResult, err
 		}
 	}
 	b := &build{Engine: e, log: e.Logs.Init, changes: map[plan.Change]bool{}, accounts: newAccounts(e.Runner, e.systemRoot)}
-	seen := map[string]bool{}
-	for _, b.config = range planned.Configs() {
-		if seen[b.config.Name] {
-			continue
-		}
-		seen[b.config.Name] = true
+	for _, b.config = range plan.Distinct(planned.Configs()) {
 		for _, check := range b.config.Checks {
 			err := b.step(ctx, plan.Checks, check.Name, func() (bool, error) { return false, b.check(ctx, check) })
 			if err != nil && ctx.Err() != nil {

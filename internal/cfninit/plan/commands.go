@@ -56,6 +56,7 @@ func readCommand(i item) Command {
 	command.Defaults, command.Test = readInvocation(i.get("defaults")), readInvocation(i.get("test"))
 	if run := readInvocation(i.get("command")); run != nil {
 		command.Run = *run
+		warnOfReboot(i.get("command"), *run)
 	} else if command.Defaults == nil && !i.partial() {
 		i.errorf(`needs the key "command"`)
 	}

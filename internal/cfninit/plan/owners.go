@@ -46,12 +46,8 @@ func (d *document) checkOwners(accounts Accounts) {
 	for _, c := range slices.Backward(configs) {
 		o.noteCreators(c)
 	}
-	visited := map[*Config]bool{}
-	for _, c := range configs {
-		if !visited[c] {
-			visited[c] = true
-			o.follow(c)
-		}
+	for _, c := range Distinct(configs) {
+		o.follow(c)
 	}
 }
 

@@ -41,10 +41,11 @@ func checkCommandScript(i item, script string) {
 	}
 }
 
+// longestScript spares the parser, which recurses, what no person would write.
+const longestScript = 256 << 10
+
 // checkSyntax reads any script as Bash, which /bin/sh is on most cluster images.
 func checkSyntax(i item, script string) {
-	// The parser recurses, and so has to be spared what no person would write.
-	const longestScript = 256 << 10
 	if !i.d.thorough || len(script) > longestScript {
 		return
 	}
@@ -62,4 +63,50 @@ func checkSyntax(i item, script string) {
 func exits(statement *syntax.Stmt) bool {
 	call, ok := statement.Cmd.(*syntax.CallExpr)
 	return ok && len(call.Args) > 0 && (call.Args[0].Lit() == "exit" || call.Args[0].Lit() == "exec" && len(call.Args) > 1)
+}
+
+// warnOfReboot finds a command that would end the run that it is a part of.
+func warnOfReboot(i item, run Invocation) {
+	if !i.d.thorough || len(run.Script) > longestScript {
+		return
+	}
+	found := endsTheBoot(run.Args)
+	if script, err := syntax.NewParser().Parse(strings.NewReader(template.FillPlaceholders(run.Script, "x")), ""); err == nil {
+		syntax.Walk(script, func(node syntax.Node) bool {
+			if call, isCall := node.(*syntax.CallExpr); isCall {
+				args := make([]string, len(call.Args))
+				for n, word := range call.Args {
+					args[n] = word.Lit()
+				}
+				found = found || endsTheBoot(args)
+			}
+			return !found
+		})
+	}
+	if found {
+		i.warnf("a reboot or shutdown in a command cuts the run short and waits for no job; give the config reboot: {unless: COMMAND} instead")
+	}
+}
+
+func endsTheBoot(args []string) bool {
+	isPrefix := func(word string) bool {
+		return slices.Contains([]string{"sudo", "nohup", "exec", "setsid", "env"}, path.Base(word)) || strings.HasPrefix(word, "-")
+	}
+	for len(args) > 0 && isPrefix(args[0]) {
+		args = args[1:]
+	}
+	if len(args) == 0 {
+		return false
+	}
+	switch path.Base(args[0]) {
+	case "reboot":
+		return true
+	case "shutdown":
+		return !slices.Contains(args, "-c") && !slices.Contains(args, "--show")
+	case "systemctl":
+		return slices.Contains(args, "reboot") || slices.Contains(args, "kexec")
+	case "init", "telinit":
+		return slices.Contains(args, "6")
+	}
+	return false
 }

@@ -34,7 +34,7 @@ func (p Previewer) compareArchives(ctx context.Context, planned plan.Plan) archi
 				continue
 			}
 			written[path], found.replaced[file.Path] = true, unpacked[path]
-			found.doubtful[file.Path] = slices.ContainsFunc(unread, func(dir string) bool { return strings.HasPrefix(filepath.Clean(file.Path), dir) })
+			found.doubtful[file.Path] = slices.ContainsFunc(unread, func(dir string) bool { return strings.HasPrefix(path, dir) })
 		}
 		for _, source := range slices.Backward(c.Sources) {
 			step, members := p.compareArchive(ctx, source, planned.Credentials)
@@ -43,7 +43,7 @@ func (p Previewer) compareArchives(ctx context.Context, planned plan.Plan) archi
 				unpacked[path] = true
 			}
 			if p.Check && step.Unchecked != "" {
-				unread = append(unread, strings.TrimSuffix(filepath.Clean(source.Destination), "/")+"/")
+				unread = append(unread, strings.TrimSuffix(realDir(filepath.Clean(source.Destination)), "/")+"/")
 			}
 			step.addMembers(members)
 			found.steps = append(found.steps, step)
@@ -90,9 +90,15 @@ func (s *Step) addMembers(members map[string]string) {
 
 // realPath spells a path as an archive's members are spelt, with no link among its folders.
 func realPath(path string) string {
-	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if err != nil {
-		return filepath.Clean(path)
+	return filepath.Join(realDir(filepath.Dir(path)), filepath.Base(path))
+}
+
+// realDir follows the links in as much of dir as exists.
+func realDir(dir string) string {
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		return resolved
+	} else if dir == filepath.Dir(dir) {
+		return dir
 	}
-	return filepath.Join(dir, filepath.Base(path))
+	return realPath(dir)
 }

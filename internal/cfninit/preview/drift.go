@@ -25,12 +25,13 @@ func outcomesOf(configs []*plan.Config) outcomes {
 	all := outcomes{}
 	for _, c := range configs {
 		for _, file := range c.Files {
-			before := cmp.Or(all[file.Path], &outcome{})
+			path := realPath(file.Path)
+			before := cmp.Or(all[path], &outcome{})
 			if before.Link == "" { // a file keeps what it is not given anew
 				file.Mode, file.UnknownMode = cmp.Or(file.Mode, before.Mode), file.UnknownMode || before.UnknownMode && file.Mode == nil
 				file.Owner, file.Group = cmp.Or(file.Owner, before.Owner), cmp.Or(file.Group, before.Group)
 			}
-			all[file.Path] = &outcome{file, before.writes + 1}
+			all[path] = &outcome{file, before.writes + 1}
 		}
 	}
 	return all
@@ -38,6 +39,7 @@ func outcomesOf(configs []*plan.Config) outcomes {
 
 // next counts a step off, and reports whether it is the path's last.
 func (o outcomes) next(path string) (final plan.File, last bool) {
+	path = realPath(path)
 	o[path].writes--
 	return o[path].File, o[path].writes == 0
 }

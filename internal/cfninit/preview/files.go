@@ -37,7 +37,7 @@ type disk struct {
 func newDisk() *disk { return &disk{map[string]version{}, apply.NewFileMode()} }
 
 func (p Previewer) write(d *disk, file plan.File) (summary, diff string) {
-	old, rewritten := d.written[file.Path]
+	old, rewritten := d.written[realPath(file.Path)]
 	if !rewritten {
 		old = d.read(file.Path)
 	}
@@ -65,7 +65,7 @@ func (p Previewer) write(d *disk, file plan.File) (summary, diff string) {
 	default:
 		summary, diff = p.compare(file.Path, old, next)
 	}
-	d.written[file.Path] = next
+	d.written[realPath(file.Path)] = next
 	return sentence(summary, labelled("mode", mode), labelled("owner", file.Owner), labelled("group", file.Group)), diff
 }
 

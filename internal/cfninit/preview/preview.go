@@ -61,7 +61,7 @@ func (p Previewer) steps(ctx context.Context, planned plan.Plan) []Step {
 			steps = append(steps, step)
 		}
 		for _, list := range c.Packages {
-			add(plan.Packages, list.Manager, Step{Summary: packages(list)})
+			add(plan.Packages, list.Manager, Step{Summary: "install if missing: " + packageNames(list)})
 		}
 		for _, group := range c.Groups {
 			summary := sentence("create if missing", labelled("gid", group.GID))
@@ -102,6 +102,25 @@ func (p Previewer) steps(ctx context.Context, planned plan.Plan) []Step {
 			add(plan.Services, s.Key(), Step{Summary: service(s)})
 		}
 	}
+	return append(steps, p.finalSteps(plan.Distinct(planned.Configs()))...)
+}
+
+// finalSteps are those that follow the last config.
+func (p Previewer) finalSteps(configs []*plan.Config) (steps []Step) {
+	add := func(name, summary string) {
+		steps = append(steps, Step{Name: p.Masker.Mask(name), Summary: p.Masker.Mask(summary)})
+	}
+	for _, c := range configs {
+		if c.RebootUnless != nil {
+			add(c.StepName(plan.Reboot, "unless"), "reboot, unless this succeeds: "+strings.TrimSpace(c.RebootUnless.String()))
+		}
+	}
+	for _, c := range configs {
+		for _, check := range c.Checks {
+			add(c.StepName(plan.Checks, check.Name), fmt.Sprintf("run %s\n(%s)", strings.TrimSpace(check.Run.String()),
+				sentence(labelled("in", check.Dir), labelled("with only", variableNames(check.Env)), "must succeed within "+check.Timeout.String())))
+		}
+	}
 	return steps
 }
 
@@ -123,21 +142,25 @@ func labelled(label, value string) string {
 	return label + " " + value
 }
 
-func packages(list plan.PackageList) string {
+func packageNames(list plan.PackageList) string {
 	names := make([]string, len(list.Packages))
 	for i, p := range list.Packages {
 		names[i] = strings.TrimSpace(p.Name + " " + strings.Join(p.Versions, " "))
 	}
-	return "install if missing: " + strings.Join(names, ", ")
+	return strings.Join(names, ", ")
 }
 
-// command names variables without their values, which are often secret.
-func command(c plan.Command) string {
-	names := make([]string, len(c.Env))
-	for i, variable := range c.Env {
+// variableNames leaves out the values, which are often secret.
+func variableNames(env []string) string {
+	names := make([]string, len(env))
+	for i, variable := range env {
 		names[i], _, _ = strings.Cut(variable, "=")
 	}
-	parts := []string{labelled("as", c.RunAs), labelled("in", c.Dir), labelled("with only", strings.Join(names, " "))}
+	return strings.Join(names, " ")
+}
+
+func command(c plan.Command) string {
+	parts := []string{labelled("as", c.RunAs), labelled("in", c.Dir), labelled("with only", variableNames(c.Env))}
 	if c.Test != nil {
 		parts = append(parts, "if this succeeds: "+strings.TrimSpace(c.Test.String()))
 	}
@@ -146,6 +169,9 @@ func command(c plan.Command) string {
 	}
 	if c.IgnoreErrors {
 		parts = append(parts, "errors ignored")
+	}
+	if c.Undo != nil {
+		parts = append(parts, "undone by: "+strings.TrimSpace(c.Undo.String()))
 	}
 	summary := "run " + strings.TrimSpace(c.Run.String())
 	if conditions := sentence(parts...); conditions != "" {
