@@ -16,6 +16,8 @@ type Status struct {
 	Error string `json:"error"`
 	// Waiting says why an update is held, if one is, or that updates are paused.
 	Waiting string `json:"waiting"`
+	// Hold says why a failure keeps Slurm's jobs off the node, if one does, and how to release it.
+	Hold string `json:"hold,omitempty"`
 	// Follower says who follows the hooks, or why nobody does.
 	Follower string `json:"follower"`
 	// AppliedVersion names the last metadata that every hook had applied.
@@ -62,7 +64,7 @@ func ReadStatus(ctx context.Context, configFile string) (Status, error) {
 // StatusOf is for hpc-agent's own commands. Other programs cannot make its argument.
 func StatusOf(judged status.Status) Status {
 	shown := Status{
-		State: judged.State, Error: judged.Error, Waiting: judged.Waiting, Follower: judged.Follower, AppliedVersion: judged.Applied,
+		State: judged.State, Error: judged.Error, Waiting: judged.Waiting, Hold: judged.Hold, Follower: judged.Follower, AppliedVersion: judged.Applied,
 		LastPoll: judged.LastPoll, CurrentStep: judged.Run.Current, Steps: steps(judged.Run), Hooks: []Hook{},
 	}
 	for _, h := range judged.Hooks {

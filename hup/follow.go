@@ -185,3 +185,9 @@ func (l *loop) heartbeat() {
 		l.log.Info("cfn-hup processing is alive.")
 	}
 }
+
+func (l *loop) releaseAtPowerOff() {
+	ctx, cancel := context.WithTimeout(context.Background(), shutdownTime)
+	defer cancel()
+	gate.ReleaseAtPowerOff(ctx, l.Node)
+}

@@ -136,6 +136,7 @@ func (l *loop) close() {
 	}
 	ctx := context.Background()
 	l.readState(ctx)
+	l.releaseAtPowerOff()
 	l.reportShutdown()
 	l.monitor.Close()
 	l.announcer.close(ctx)

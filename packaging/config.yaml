@@ -47,9 +47,10 @@ version: 1
 #updates:
 #  configsets: []        # apply these whenever the metadata changes; they need
                          # no hook file
-#  when: now             # or idle: never while Slurm has a job on this node
-#  on_failure: release   # or hold: with `idle`, keep jobs off a node whose
-                         # update failed
+#  when: idle            # on a Slurm compute node, never while it has a job;
+                         # or now
+#  on_failure: hold      # keep jobs off a node that a failed update has left
+                         # changed; or release. Set here, hold covers every hook
 
 #paths:
 #  etc: /etc/parallelcluster

@@ -96,6 +96,7 @@ func printStatus(out io.Writer, status agent.Status) {
 	field("State", status.State)
 	field("Error", status.Error)
 	field("Waiting", status.Waiting)
+	field("Hold", status.Hold)
 	field("Step", status.CurrentStep)
 	field("Follower", status.Follower)
 	field("Applied", status.AppliedVersion)

@@ -96,6 +96,8 @@ type Updates struct {
 	// ConfigSets are applied on each change, with no hook file.
 	ConfigSets      []string
 	When, OnFailure string
+	// OnFailureChosen is whether the config file sets that.
+	OnFailureChosen bool
 }
 
 // Fleet configures the doorbell and node reports.
@@ -112,7 +114,7 @@ func Defaults() Settings {
 		Loop:    Auto,
 		Init:    Init{ConfigSets: []string{"default"}},
 		Install: Install{Helpers: Python, Version: "2.0-33", PythonVersion: "3.12.8", Timer: Replace},
-		Updates: Updates{When: Now, OnFailure: Release},
+		Updates: Updates{When: Idle, OnFailure: Hold},
 		Paths: Paths{
 			Etc: "/etc/parallelcluster", Scripts: "/opt/parallelcluster/scripts", Pyenv: "/opt/parallelcluster/pyenv",
 			Chef: "/etc/chef", Cfn: "/etc/cfn", State: "/var/lib", Log: "/var/log", Run: "/var/run",

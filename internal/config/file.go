@@ -52,8 +52,8 @@ func (r *fileReader) read(document *jsondoc.Value) {
 			"link_dirs": r.list(&s.Install.LinkDirs, r.resolve), "timer": r.choice(&s.Install.Timer, Replace, Keep),
 		}),
 		"updates": r.section(map[string]setter{
-			"configsets": r.list(&s.Updates.ConfigSets, strings.TrimSpace), "when": r.when(&s.Updates.When),
-			"on_failure": r.choice(&s.Updates.OnFailure, Release, Hold),
+			"configsets": r.list(&s.Updates.ConfigSets, strings.TrimSpace), "when": r.choice(&s.Updates.When, Now, Idle),
+			"on_failure": r.onFailure(&s.Updates),
 		}),
 		"paths": r.section(map[string]setter{
 			"etc": r.location(&s.Paths.Etc), "scripts": r.location(&s.Paths.Scripts), "pyenv": r.location(&s.Paths.Pyenv),
@@ -184,13 +184,11 @@ func (r *fileReader) metricsFile(target *string) setter {
 	}
 }
 
-// when takes a misspelt value for Idle, as whoever set the key did not want the default.
-func (r *fileReader) when(target *string) setter {
+func (r *fileReader) onFailure(target *Updates) setter {
 	return func(value *jsondoc.Value, at fault.Place) {
-		if !value.Empty() {
-			*target = Idle
-		}
-		r.choice(target, Now, Idle)(value, at)
+		word, _ := value.Scalar()
+		target.OnFailureChosen = strings.EqualFold(word, Hold) || strings.EqualFold(word, Release)
+		r.choice(&target.OnFailure, Release, Hold)(value, at)
 	}
 }
 

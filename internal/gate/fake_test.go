@@ -21,10 +21,11 @@ cd $NODE/slurm
 echo "${0##*/} $*" >>calls
 fail() { echo "$1" >&2; exit 1; }
 [ -e hangs ] && exec sleep 600
-[ -e down ] && [ "$2" != aliases ] && fail "error: Unable to contact slurm controller (connect failure)"
+[ -e down ] && fail "error: Unable to contact slurm controller (connect failure)"
 case "${0##*/} $*" in
-"scontrol show aliases"*) cat name ;;
-"scontrol show config") echo "SlurmdSpoolDir          = $(cat spool)" ;;
+"scontrol show config") echo "ResumeTimeout           = 7200 sec"; echo "SlurmdSpoolDir          = $(cat spool)" ;;
+"scontrol show node c1") echo "NodeName=c1"; echo "   State=$(cat state) ThreadsPerCore=1" ;;
+"scontrol reboot c1") [ -e powering-down ] || echo IDLE+RESERVED+REBOOT_REQUESTED >state ;;
 "scontrol create"*" Nodes=c1 "*) echo "$3" >reservation ;;
 "scontrol update"*) [ -e reservation ] || fail "Requested reservation is invalid" ;;
 "scontrol delete"*) rm reservation || fail "Requested reservation is invalid" ;;
@@ -76,9 +77,10 @@ func (n testNode) configure(updates, more string) {
 	n.Configure("node_id: a\nfleet: {reports: reports}\nupdates: {" + updates + "}\n" + more)
 }
 
-// installSlurm puts it off PATH, in this node's /opt/slurm. The jobs are lines of squeue's.
+// installSlurm makes this a compute node, with the commands off PATH, in this node's /opt/slurm. The jobs are lines of squeue's.
 func (n testNode) installSlurm(jobs ...string) {
-	n.Write("slurm/name", "c1\n")
+	n.Write(nodeName, "c1\n")
+	n.Write("slurm/state", "IDLE")
 	n.Write("slurm/spool", n.spool)
 	n.setJobs(jobs...)
 	for _, program := range []string{"squeue", "scontrol"} {
@@ -87,7 +89,10 @@ func (n testNode) installSlurm(jobs ...string) {
 	}
 }
 
-const job7 = "7 7 RUNNING c[1-4]"
+const (
+	job7     = "7 7 RUNNING c[1-4]"
+	nodeName = "etc/slurm_plugin/slurm_nodename"
+)
 
 func (n testNode) setJobs(jobs ...string) { n.Write("slurm/jobs", strings.Join(jobs, "\n")) }
 

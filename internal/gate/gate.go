@@ -1,5 +1,5 @@
-// Package gate decides whether an update may start now: not during a pause, and with updates.when: idle,
-// not while Slurm has a job on the node.
+// Package gate decides whether an update may start now: not during a pause, and on a Slurm compute node,
+// not while it has a job. It keeps new jobs off the node meanwhile.
 package gate
 
 import (
@@ -64,13 +64,36 @@ func (g *Gate) Admit(ctx context.Context, class Class) state.Wait {
 	if class == Urgent || n.Settings.Updates.When != config.Idle {
 		return state.Wait{}
 	}
-	if g.answer == nil {
-		g.answer = new(holdAndAsk(ctx, n))
-	}
-	if g.Force || class == FirstBoot && !g.answer.begun {
+	noticeSlurm(ctx, n, &s)
+	if !s.Slurm.Compute {
 		return state.Wait{}
 	}
-	return g.answer.Wait
+	// A controller that is slow to answer must not make the pass time out.
+	if deadline, limited := ctx.Deadline(); limited {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	if g.answer == nil {
+		g.answer = new(holdAndAsk(ctx, n, max(lease, wanted(n.Settings, s))))
+	}
+	exempt := g.Force || class == FirstBoot && !g.answer.begun
+	if g.answer.For != "" && !exempt {
+		return g.answer.Wait
+	}
+	return g.holdForWork(ctx, exempt)
+}
+
+// holdForWork turns the lease into a hold that outlasts the pass, even if this process is killed.
+func (g *Gate) holdForWork(ctx context.Context, exempt bool) state.Wait {
+	if g.answer.For == state.ForScheduler || !holdOf(load(ctx, g.Node)).Lease {
+		return state.Wait{}
+	}
+	if _, err := hold(ctx, g.Node, long, proc.Self()); err != nil && !exempt {
+		g.answer = new(unanswered(err))
+		return g.answer.Wait
+	}
+	return state.Wait{}
 }
 
 // answer is Slurm's word on the node.
@@ -81,14 +104,8 @@ type answer struct {
 }
 
 // holdAndAsk takes the hold first, or a job could start between the answer and the update.
-func holdAndAsk(ctx context.Context, n *node.Node) answer {
-	// A controller that is slow to answer must not make the pass time out.
-	if deadline, limited := ctx.Deadline(); limited {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
-	here, err := hold(ctx, n, proc.Self())
+func holdAndAsk(ctx context.Context, n *node.Node, want term) answer {
+	here, err := hold(ctx, n, want, proc.Self())
 	if err != nil {
 		return unanswered(err)
 	}
@@ -97,13 +114,24 @@ func holdAndAsk(ctx context.Context, n *node.Node) answer {
 		return unanswered(err)
 	}
 	if len(jobs) == 0 {
-		return answer{}
+		return askAboutReboot(ctx, here)
 	}
 	noteJob(ctx, n, here, jobs[0])
 	return answer{
 		Wait:  state.Wait{For: state.ForJobs, Reason: nameJobs(jobs) + " this node"},
 		begun: slices.ContainsFunc(jobs, func(job slurm.Job) bool { return !job.Booting }),
 	}
+}
+
+// askAboutReboot is for a node without jobs. Slurm reboots that, held or not, and would cut an update in two.
+func askAboutReboot(ctx context.Context, here slurm.Node) answer {
+	switch pending, err := here.RebootPending(ctx); {
+	case err != nil:
+		return unanswered(err)
+	case pending:
+		return answer{Wait: state.Wait{For: state.ForReboot, Reason: "Slurm has a reboot pending for this node"}}
+	}
+	return answer{}
 }
 
 func nameJobs(jobs []slurm.Job) string {
@@ -126,45 +154,27 @@ func unanswered(err error) answer {
 	return answer{Wait: state.Wait{For: state.ForScheduler, Reason: "Slurm cannot say whether the node is free: " + fault.Gist(err.Error())}}
 }
 
-// wanted reports whether jobs are to stay off the node between passes.
-func wanted(settings config.Settings, s state.State) bool {
-	if settings.Updates.When != config.Idle {
-		return false
-	}
-	wait := s.Passes[state.HooksFeed].Wait
-	for _, hook := range s.Results(state.HooksFeed, time.Now()) {
-		// An update that was cut off is redone at once, and no job should meet half of it.
-		cutOff := hook.Attempt.Failures == 0 && wait.For != state.ForPause
-		if hook.Unfinished && (cutOff || settings.Updates.OnFailure == config.Hold) {
-			return true
-		}
-	}
-	return wait.ForSlurm()
-}
-
 // Close keeps or releases the hold, going by how the work has ended.
 func (g *Gate) Close(ctx context.Context) {
-	n := g.Node
+	n, stopped := g.Node, fault.Stopped(ctx)
 	ctx = context.WithoutCancel(ctx)
 	if g.answer != nil {
 		n.WarnIfUnsaved(editHold(ctx, n.Store.Note, func(held *state.Hold) { held.Holder = proc.ID{} }))
 	}
 	s, err := n.Store.Load(ctx)
-	keep := wanted(n.Settings, s)
-	// A pass that has asked Slurm has just taken the hold, or failed to.
-	if err != nil || keep && g.answer != nil || !needsTending(s.Hold, keep) {
+	if err != nil {
 		return
 	}
-	if err := tend(ctx, n, keep); err != nil {
+	noticeSlurm(ctx, n, &s)
+	want := wanted(n.Settings, s)
+	if stopped && want != none && endsWithTheInstance(ctx, n, s) {
+		want = none
+	}
+	justFailed := want != none && g.answer != nil && g.answer.For == state.ForScheduler
+	if justFailed || !needsTending(s.Hold, want) {
+		return
+	}
+	if err := tend(ctx, n, want); err != nil {
 		n.Logs.Hup.Warn(err)
 	}
-}
-
-// Check asks what a pass would ask, and reserves nothing.
-func Check(ctx context.Context, n *node.Node) (name string, _ error) {
-	here, err := locate(ctx, n, storedHold(ctx, n))
-	if err == nil {
-		_, err = here.Jobs(ctx)
-	}
-	return here.Name, err
 }

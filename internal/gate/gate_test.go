@@ -17,8 +17,8 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
 
-func TestByDefaultNobodyIsAsked(t *testing.T) {
-	n := settled(t, "")
+func TestWithWhenNowNobodyIsAsked(t *testing.T) {
+	n := settled(t, "when: now")
 	n.installSlurm(job7)
 	n.Publish("2")
 	n.pass()
@@ -88,8 +88,8 @@ func TestHoldIsTakenBeforeAskingAndKeptUntilTheEnd(t *testing.T) {
 	n.Hook("app", "echo action >>slurm/calls")
 	n.Publish("2")
 	n.pass()
-	assert.Regexp(t, `(?s)scontrol create reservation ReservationName=hpc-agent-c1 Nodes=c1 Users=root StartTime=now Duration=75 `+
-		`Flags=IGNORE_JOBS,OVERLAP\nsqueue [^\n]*\naction\nscontrol delete ReservationName=hpc-agent-c1\n$`, n.Read("slurm/calls"))
+	assert.Regexp(t, `(?s)scontrol create reservation ReservationName=hpc-agent-c1 Nodes=c1 Users=root StartTime=now Duration=10 `+
+		`Flags=IGNORE_JOBS,OVERLAP\nsqueue [^\n]*\nscontrol show node c1\nscontrol update \S+ EndTime=now\+75minutes\naction\nscontrol delete ReservationName=hpc-agent-c1\n$`, n.Read("slurm/calls"))
 }
 
 func TestWaitingIsNotFailing(t *testing.T) {
@@ -167,13 +167,13 @@ func TestJobWithoutAStepIsAskedAfterAlone(t *testing.T) {
 func TestSlurmThatCannotBeAskedMakesAnUpdateWait(t *testing.T) {
 	t.Parallel()
 	for reason, fault := range map[string]struct{ cause, mend func(testNode) }{
-		"there is no scontrol on PATH": {func(testNode) {}, func(n testNode) { n.installSlurm() }},
+		"there is no scontrol on PATH": {func(n testNode) { n.Write(nodeName, "c1") }, func(n testNode) { n.installSlurm() }},
 		"the controller does not answer": {
 			func(n testNode) { n.installSlurm(); n.Write("slurm/down", "") }, func(n testNode) { n.remove("slurm/down") },
 		},
 		"the cluster has no node called login": {
-			func(n testNode) { n.installSlurm(); n.Write("slurm/name", "login") },
-			func(n testNode) { n.Write("etc/slurm_plugin/slurm_nodename", "c1\r\n") },
+			func(n testNode) { n.installSlurm(); n.Write(nodeName, "login") },
+			func(n testNode) { n.Write(nodeName, "\ufeffc1\r\n") },
 		},
 	} {
 		t.Run(reason, func(t *testing.T) {
@@ -227,10 +227,11 @@ func TestParallelClustersOwnUpdateWaitsOnlyForAPause(t *testing.T) {
 func TestFirstBootIsNotDeferred(t *testing.T) {
 	t.Parallel()
 	for name, prepare := range map[string]func(testNode){
-		"no Slurm":           func(testNode) {},
+		"no scontrol":        func(n testNode) { n.Write(nodeName, "c1") },
 		"no controller":      func(n testNode) { n.installSlurm(); n.Write("slurm/down", "") },
 		"launched for a job": func(n testNode) { n.installSlurm("7 7 CONFIGURING c1") },
 		"its first try had failed": func(n testNode) {
+			n.Write(nodeName, "c1")
 			n.Write("broken", "")
 			n.Run("cfn-hup", "--no-daemon")
 			n.remove("broken")
@@ -327,7 +328,7 @@ func TestStoredHoldIsReleased(t *testing.T) {
 	require.NoError(t, err)
 	n.Write("lib/hpc-agent/hold.json", string(stored))
 	held := n.State().Hold
-	assert.Equal(t, []string{"4711", "queue1-st-c-[1-4]", "/var/spool/slurmd"}, []string{held.Job, held.JobNodes, held.Spool})
+	assert.Equal(t, []string{"4711", "queue1-st-c-[1-4]", "/var/spool/slurmd"}, []string{held.Job, held.JobNodes, n.State().Slurm.Spool})
 	assert.Equal(t, 75*time.Minute, held.Expires.Sub(held.Renewed))
 	n.pass()
 	assert.Equal(t, "scontrol delete ReservationName=hpc-agent-queue1-st-c-1\n", n.Read("slurm/calls"))

@@ -13,18 +13,8 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
-const (
-	// renewal is how often a hold is extended.
-	renewal = 30 * time.Minute
-	// margin is what a hold lasts beyond its next renewal and one whole pass.
-	margin = 15 * time.Minute
-)
-
-// storedHold is zero if there is none.
-func storedHold(ctx context.Context, n *node.Node) state.Hold {
-	s, _ := n.Store.Load(ctx)
-	return *cmp.Or(s.Hold, &state.Hold{})
-}
+// holdOf is zero if there is none.
+func holdOf(s state.State) state.Hold { return *cmp.Or(s.Hold, &state.Hold{}) }
 
 // write is Store.Update or Store.Note.
 type write func(context.Context, func(*state.State)) error
@@ -41,20 +31,22 @@ func saveHold(ctx context.Context, n *node.Node, held *state.Hold) {
 	n.WarnIfUnsaved(n.Store.Update(ctx, func(s *state.State) { s.Hold = held }))
 }
 
-// locate keeps to the name under which the node is held.
-func locate(ctx context.Context, n *node.Node, held state.Hold) (slurm.Node, error) {
-	return slurm.Find(ctx, n.Settings.Paths, n.Runner, held.Name)
-}
-
-// hold makes or extends the reservation. It always asks the controller, as someone may have deleted it.
-func hold(ctx context.Context, n *node.Node, holder proc.ID) (slurm.Node, error) {
-	held := storedHold(ctx, n)
-	here, err := locate(ctx, n, held)
+// hold makes or renews the reservation. It always asks the controller, as someone may have deleted it.
+func hold(ctx context.Context, n *node.Node, want term, holder proc.ID) (slurm.Node, error) {
+	s := load(ctx, n)
+	here, err := locate(ctx, n, s)
 	if err != nil {
 		return here, err
 	}
-	length := renewal + n.Settings.Timeout + margin
-	held.Name, held.Renewed, held.Expires = here.Name, time.Time{}, time.Now().Add(length)
+	held, length := holdOf(s), want.length(n.Settings)
+	if held.Reboot {
+		length = max(length, time.Until(held.Expires))
+	}
+	save := n.Store.Update
+	if held.Lease && want == lease {
+		save = n.Store.Note // no disk is flushed beneath the job
+	}
+	held.Name, held.Lease, held.Renewed, held.Expires = here.Name, want == lease, time.Time{}, time.Now().Add(length)
 	if !held.Holder.Alive() {
 		held.Holder = holder
 	}
@@ -66,7 +58,7 @@ func hold(ctx context.Context, n *node.Node, holder proc.ID) (slurm.Node, error)
 		return here, err
 	}
 	held.Renewed = time.Now()
-	saveHold(ctx, n, &held)
+	n.WarnIfUnsaved(save(ctx, func(s *state.State) { s.Hold = &held }))
 	return here, nil
 }
 
@@ -76,7 +68,7 @@ func reserve(ctx context.Context, n *node.Node, here slurm.Node, held state.Hold
 	err := here.Reserve(ctx, length)
 	if err == nil {
 		n.Logs.Hup.Infof("Keeping new jobs off this node with reservation %s", here.Reservation())
-	} else if ctx.Err() == nil && !errors.Is(err, slurm.ErrUnreachable) {
+	} else if ctx.Err() == nil && !errors.Is(err, slurm.ErrUnreachable) && !held.Reboot {
 		saveHold(ctx, n, nil) // it was refused, perhaps because the node's name was a wrong guess
 	}
 	return err
@@ -84,50 +76,61 @@ func reserve(ctx context.Context, n *node.Node, here slurm.Node, held state.Hold
 
 // noteJob leaves the WaitMonitor what it needs to wait for a job cheaply.
 func noteJob(ctx context.Context, n *node.Node, here slurm.Node, job slurm.Job) {
-	spool := storedHold(ctx, n).Spool
+	spool := load(ctx, n).Slurm.Spool
 	if spool == "" {
 		spool, _ = here.Spool(ctx) // without it, the WaitMonitor asks the controller even while a step runs
 	}
-	n.WarnIfUnsaved(editHold(ctx, n.Store.Note, func(held *state.Hold) { held.Job, held.JobNodes, held.Spool = job.ID, job.Nodes, spool }))
-}
-
-func renewIn(held state.Hold) time.Duration {
-	if age := time.Since(held.Renewed); age >= 0 && age < renewal {
-		return renewal - age
-	}
-	return 0
-}
-
-func needsTending(held *state.Hold, keep bool) bool {
-	if held == nil {
-		return keep
-	}
-	return keep && renewIn(*held) == 0 || !keep && !held.Holder.Alive()
+	n.WarnIfUnsaved(n.Store.Note(ctx, func(s *state.State) {
+		s.Slurm.Spool = spool
+		if s.Hold != nil {
+			s.Hold.Job, s.Hold.JobNodes = job.ID, job.Nodes
+		}
+	}))
 }
 
 // tend renews the hold or releases it. The caller holds the pass lock.
-func tend(ctx context.Context, n *node.Node, keep bool) error {
-	if !keep {
-		return release(ctx, n)
+func tend(ctx context.Context, n *node.Node, want term) error {
+	if want == none {
+		return Release(ctx, n)
 	}
-	if _, err := hold(ctx, n, proc.ID{}); err != nil {
+	if _, err := hold(ctx, n, want, proc.ID{}); err != nil {
 		return fmt.Errorf("cannot keep jobs off this node: %w", err)
 	}
 	return nil
 }
 
-func release(ctx context.Context, n *node.Node) error {
-	held := storedHold(ctx, n)
-	here, err := locate(ctx, n, held)
+// Release ends the node's hold, if it has one, whatever that is for.
+func Release(ctx context.Context, n *node.Node) error {
+	s := load(ctx, n)
+	if s.Hold == nil {
+		return nil
+	}
+	here, err := locate(ctx, n, s)
 	if err == nil {
 		err = here.Release(ctx)
 	}
-	if err != nil && time.Now().Before(held.Expires) {
-		return fmt.Errorf("cannot release reservation %s yet: %w", here.Reservation(), err)
-	}
-	if err == nil {
+	switch {
+	case err == nil:
 		n.Logs.Hup.Infof("Released reservation %s", here.Reservation())
+	case !errors.Is(err, slurm.ErrNoReservation) && time.Now().Before(s.Hold.Expires):
+		return fmt.Errorf("cannot release reservation %s yet: %w", here.Reservation(), err)
 	}
 	saveHold(ctx, n, nil)
 	return nil
+}
+
+// ReleaseAtPowerOff is for a loop that has been told to stop.
+func ReleaseAtPowerOff(ctx context.Context, n *node.Node) {
+	if s := load(ctx, n); s.Hold == nil || !endsWithTheInstance(ctx, n, s) {
+		return
+	}
+	if err := Release(ctx, n); err != nil {
+		n.Logs.Hup.Warn(err)
+	}
+}
+
+// endsWithTheInstance reports whether the hold must go because the machine does. Slurm launches no instance for
+// a reserved name, so no agent would be left to free it. A node that only reboots keeps its hold.
+func endsWithTheInstance(ctx context.Context, n *node.Node, s state.State) bool {
+	return !holdOf(s).Reboot && n.PoweringOff(ctx)
 }

@@ -1,12 +1,12 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"sync/atomic"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/slurm"
 	"github.com/hpc-agent/hpc-agent/internal/state"
@@ -32,6 +32,9 @@ type WaitMonitor struct {
 	passes, questions pace
 	failure           string
 
+	// slurmdDue is until when a slurmd may still start on this new instance.
+	slurmdDue time.Time
+
 	unwatch   func()
 	stepEnded atomic.Bool
 }
@@ -39,9 +42,10 @@ type WaitMonitor struct {
 // Due reports whether to make a pass over the hooks, and otherwise how soon to ask again if nothing wakes the loop.
 func (m *WaitMonitor) Due(ctx context.Context, s state.State) (due bool, again time.Duration) {
 	n, last := m.Node, s.Passes[state.HooksFeed]
-	held, keep := *cmp.Or(s.Hold, &state.Hold{}), wanted(n.Settings, s)
+	m.awaitSlurmd(ctx, &s)
+	held, want := holdOf(s), wanted(n.Settings, s)
 	m.follow(last, s.Hold != nil)
-	if m.outdated(s, keep) {
+	if m.outdated(s) {
 		again = m.passes.left(time.Now())
 		if again == 0 {
 			m.passes.tried(time.Now(), n.Settings.Interval)
@@ -50,8 +54,8 @@ func (m *WaitMonitor) Due(ctx context.Context, s state.State) (due bool, again t
 	}
 	m.passes = pace{}
 
-	untended := m.unchecked && !held.Holder.Alive() || needsTending(s.Hold, keep)
-	inDoubt := last.Wait.For == state.ForScheduler || last.Wait.For == state.ForJobs && !m.stepRuns(held)
+	untended := m.unchecked && !held.Holder.Alive() || needsTending(s.Hold, want)
+	inDoubt := last.Wait.ForSlurm() && (last.Wait.For != state.ForJobs || !m.stepRuns(s))
 	if m.stepEnded.Swap(false) {
 		m.questions.restart(time.Now())
 	}
@@ -66,9 +70,9 @@ func (m *WaitMonitor) Due(ctx context.Context, s state.State) (due bool, again t
 		return false, wait
 	}
 	m.During(ctx, time.Minute, func(ctx context.Context) {
-		due = m.slurmDisagrees(ctx, held)
+		due = inDoubt && m.slurmDisagrees(ctx, s)
 		if untended && !due && last.Wait.For != state.ForScheduler {
-			m.tend(ctx, keep)
+			m.tend(ctx, want)
 		}
 	})
 	again = m.questions.tried(time.Now(), n.Settings.Interval)
@@ -76,6 +80,24 @@ func (m *WaitMonitor) Due(ctx context.Context, s state.State) (due bool, again t
 		return true, 0
 	}
 	return false, again
+}
+
+// awaitSlurmd is for an instance whose slurmd starts after its first pass. It must not wait for another to free
+// a hold that it has inherited. A machine without Slurm's commands is looked at only once.
+func (m *WaitMonitor) awaitSlurmd(ctx context.Context, s *state.State) {
+	settings := m.Node.Settings
+	if s.Slurm.Compute || settings.Updates.When != config.Idle || len(s.Passes[state.HooksFeed].Watches) == 0 {
+		return
+	}
+	if m.slurmdDue.IsZero() {
+		m.slurmdDue = time.Now()
+		if slurm.Installed(settings.Paths) {
+			m.slurmdDue = m.slurmdDue.Add(settings.Timeout)
+		}
+	}
+	if time.Now().Before(m.slurmdDue) {
+		noticeSlurm(ctx, m.Node, s)
+	}
 }
 
 // follow takes note of the last pass.
@@ -89,18 +111,18 @@ func (m *WaitMonitor) follow(last state.Pass, holding bool) {
 }
 
 // outdated reports whether a pause has begun or ended since the last pass, or updates no longer wait for jobs.
-func (m *WaitMonitor) outdated(s state.State, keep bool) bool {
+func (m *WaitMonitor) outdated(s state.State) bool {
 	paused := Pausing(s, time.Now()).For != ""
 	if m.last.Wait.ForSlurm() {
-		return !keep || paused
+		return m.Node.Settings.Updates.When != config.Idle || !s.Slurm.Compute || paused
 	}
 	return m.last.Wait.For == state.ForPause && !paused
 }
 
 // stepRuns starts no process and asks nobody. It says no where slurmd's folder cannot be watched, so that
 // asking the controller stands in for it.
-func (m *WaitMonitor) stepRuns(held state.Hold) bool {
-	steps := slurm.Steps{Dir: held.Spool, Node: held.Name}
+func (m *WaitMonitor) stepRuns(s state.State) bool {
+	steps := slurm.Steps{Dir: s.Slurm.Spool, Node: holdOf(s).Name}
 	if m.unwatch == nil && steps.Dir != "" {
 		m.unwatch, _ = steps.Watch(func() {
 			if !steps.Running() {
@@ -113,11 +135,15 @@ func (m *WaitMonitor) stepRuns(held state.Hold) bool {
 }
 
 // slurmDisagrees reports whether the reason for a wait is out of date.
-func (m *WaitMonitor) slurmDisagrees(ctx context.Context, held state.Hold) bool {
+func (m *WaitMonitor) slurmDisagrees(ctx context.Context, s state.State) bool {
+	held := holdOf(s)
 	switch m.last.Wait.For {
 	case state.ForJobs:
-		here, err := locate(ctx, m.Node, held)
+		here, err := locate(ctx, m.Node, s)
 		return err != nil || held.Job == "" || !here.StillHas(ctx, held.Job, held.JobNodes)
+	case state.ForReboot:
+		pending, err := RebootPending(ctx, m.Node)
+		return err != nil || !pending
 	case state.ForScheduler:
 		_, err := Check(ctx, m.Node)
 		return err == nil || unanswered(err).Wait != m.last.Wait
@@ -126,7 +152,7 @@ func (m *WaitMonitor) slurmDisagrees(ctx context.Context, held state.Hold) bool 
 }
 
 // tend leaves the hold to a pass or a retry that is at work, or that has been since the last look.
-func (m *WaitMonitor) tend(ctx context.Context, keep bool) {
+func (m *WaitMonitor) tend(ctx context.Context, want term) {
 	n := m.Node
 	release, err := n.Files.PassLock(state.HooksFeed).Try()
 	if err != nil {
@@ -135,10 +161,10 @@ func (m *WaitMonitor) tend(ctx context.Context, keep bool) {
 	defer release()
 	s, err := n.Store.Load(ctx)
 	inUse := s.Hold != nil && s.Hold.Holder.Alive()
-	if err != nil || s.Passes[state.HooksFeed].Sequence != m.last.Sequence || inUse && !keep {
+	if err != nil || s.Passes[state.HooksFeed].Sequence != m.last.Sequence || inUse && want != long {
 		return
 	}
-	switch err := tend(ctx, n, keep); {
+	switch err := tend(ctx, n, want); {
 	case err == nil:
 		m.unchecked, m.failure = false, ""
 	case err.Error() != m.failure:

@@ -3,6 +3,7 @@ package node
 import (
 	"bytes"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,13 @@ func (n *Node) ShuttingDown(ctx context.Context) bool {
 	var said bytes.Buffer
 	_ = n.Runner.Run(ctx, proc.Command{Args: []string{"systemctl", "is-system-running"}, Stdout: &said}) // it fails unless "running"
 	return strings.TrimSpace(said.String()) == "stopping"
+}
+
+// PoweringOff reports whether systemd is taking the machine down for good, and not to reboot it.
+func (n *Node) PoweringOff(ctx context.Context) bool {
+	var jobs bytes.Buffer
+	_ = n.Runner.Run(ctx, proc.Command{Args: []string{"systemctl", "list-jobs", "--no-legend", "--full"}, Stdout: &jobs})
+	return slices.ContainsFunc(strings.Fields(jobs.String()), func(unit string) bool { return unit == "poweroff.target" || unit == "halt.target" })
 }
 
 // CutOff reports whether work that ended with err was stopped from outside, and so has not failed.

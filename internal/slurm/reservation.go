@@ -11,7 +11,7 @@ import (
 // Reservation names the only one that this node ever touches. Names that begin "pcluster-" are ParallelCluster's.
 func (n Node) Reservation() string { return "hpc-agent-" + n.Name }
 
-// ErrNoReservation means that there is none to extend.
+// ErrNoReservation means that there is none to extend or release.
 var ErrNoReservation = errors.New("there is no such reservation")
 
 // Extend makes the reservation last this long from now.
@@ -31,12 +31,13 @@ func (n Node) Reserve(ctx context.Context, length time.Duration) error {
 	return err
 }
 
-// Release succeeds if there is no such reservation.
+// Release deletes the reservation.
 func (n Node) Release(ctx context.Context) error {
-	if _, err := n.run(ctx, "scontrol", "delete", "ReservationName="+n.Reservation()); !isAbsent(err) {
-		return err
+	_, err := n.run(ctx, "scontrol", "delete", "ReservationName="+n.Reservation())
+	if isAbsent(err) {
+		return ErrNoReservation
 	}
-	return nil
+	return err
 }
 
 func isAbsent(err error) bool { return says(err, "Requested reservation is invalid") }

@@ -4,11 +4,11 @@ package slurm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,35 +32,25 @@ type Node struct {
 	runner proc.Runner
 }
 
-// Find locates Slurm's commands, and the node's name unless that is given.
-func Find(ctx context.Context, paths config.Paths, runner proc.Runner, name string) (Node, error) {
-	n := Node{Name: name, runner: runner}
-	// ParallelCluster keeps Slurm in /opt/slurm, which is on no service's PATH.
-	aside := filepath.Join(filepath.Dir(paths.Cluster("")), "slurm/bin")
-	for _, program := range []string{"scontrol", aside + "/scontrol"} {
-		if path, err := exec.LookPath(program); err == nil && n.bin == "" {
-			n.bin = filepath.Dir(path)
-		}
+// Find locates Slurm's commands and the node's name. What is known of them already outranks what the machine shows now.
+func Find(ctx context.Context, paths config.Paths, runner proc.Runner, known Local) (Node, error) {
+	n := Node{Name: known.Name, bin: findBin(paths, known.Bin), runner: runner}
+	if n.Name == "" || n.bin == "" {
+		local := Look(paths)
+		n.Name, n.bin = cmp.Or(n.Name, local.Name), cmp.Or(n.bin, local.Bin)
 	}
 	if n.bin == "" {
-		return n, fmt.Errorf("there is no scontrol on PATH or in %s", aside)
+		return n, fmt.Errorf("there is no scontrol on PATH, in %s or beside slurmd", clusterBin(paths))
 	}
 	var err error
 	if n.Name == "" {
-		n.Name, err = n.findName(ctx, paths)
+		n.Name, err = n.nameOfHost(ctx)
 	}
 	return n, err
 }
 
-// findName follows slurmd: the name that it was started with, else the one whose NodeHostname is ours.
-func (n Node) findName(ctx context.Context, paths config.Paths) (string, error) {
-	text, _ := os.ReadFile(filepath.Join(paths.Etc, "slurm_plugin/slurm_nodename"))
-	if name := strings.TrimSpace(string(text)); name != "" {
-		return name, nil
-	}
-	if name := nameOfSlurmd(); name != "" {
-		return name, nil
-	}
+// nameOfHost follows a slurmd that was given no name, and takes the node whose NodeHostname is ours.
+func (n Node) nameOfHost(ctx context.Context) (string, error) {
 	host, err := os.Hostname()
 	if err != nil {
 		return "", err
@@ -74,21 +64,18 @@ func (n Node) findName(ctx context.Context, paths config.Paths) (string, error) 
 	return short, nil
 }
 
-func nameOfSlurmd() string {
-	var names []string
-	for _, args := range proc.Neighbours("slurmd") {
-		for i, arg := range args {
-			if name, given := strings.CutPrefix(arg, "-N"); given && name != "" {
-				names = append(names, name)
-			} else if given && i+1 < len(args) {
-				names = append(names, args[i+1])
-			}
+// setting is the controller's value for a key of slurm.conf.
+func (n Node) setting(ctx context.Context, name string) (string, error) {
+	settings, err := n.run(ctx, "scontrol", "show", "config")
+	if err != nil {
+		return "", err
+	}
+	for line := range strings.Lines(settings) {
+		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == name {
+			return strings.TrimSpace(value), nil
 		}
 	}
-	if names = slices.Compact(names); len(names) != 1 {
-		return ""
-	}
-	return names[0]
+	return "", fmt.Errorf("`scontrol show config` names no %s", name)
 }
 
 func (n Node) run(ctx context.Context, program string, args ...string) (string, error) {

@@ -12,29 +12,22 @@ import (
 )
 
 // Steps finds the job steps that run here without asking anyone: each has a socket in slurmd's spool folder.
+// An empty Node stands for any.
 type Steps struct{ Dir, Node string }
 
 // Spool asks the controller where that folder is.
 func (n Node) Spool(ctx context.Context) (string, error) {
-	settings, err := n.run(ctx, "scontrol", "show", "config")
-	if err != nil {
-		return "", err
-	}
+	dir, err := n.setting(ctx, "SlurmdSpoolDir")
 	host, _ := os.Hostname()
 	host, _, _ = strings.Cut(host, ".")
-	for line := range strings.Lines(settings) {
-		if key, dir, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "SlurmdSpoolDir" {
-			return strings.NewReplacer("%n", n.Name, "%h", host).Replace(strings.TrimSpace(dir)), nil
-		}
-	}
-	return "", errors.New("`scontrol show config` names no SlurmdSpoolDir")
+	return strings.NewReplacer("%n", n.Name, "%h", host).Replace(dir), err
 }
 
 // Running reports whether any step is alive. A killed one leaves its socket behind, which then refuses.
 func (s Steps) Running() bool {
 	entries, _ := os.ReadDir(s.Dir)
 	for _, entry := range entries {
-		if entry.Type() != os.ModeSocket || !strings.HasPrefix(entry.Name(), s.Node+"_") {
+		if entry.Type() != os.ModeSocket || s.Node != "" && !strings.HasPrefix(entry.Name(), s.Node+"_") {
 			continue
 		}
 		if listening(filepath.Join(s.Dir, entry.Name())) {

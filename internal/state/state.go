@@ -45,6 +45,7 @@ type State struct {
 
 	Pauses []Pause `json:"pauses,omitempty"`
 	Hold   *Hold   `json:"hold,omitempty"`
+	Slurm  Slurm   `json:"slurm,omitzero"`
 	Loops  []Loop  `json:"loops,omitempty"`
 
 	// OldLoop is set while an earlier release still writes its own files. It matches ErrOldLoop.

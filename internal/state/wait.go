@@ -13,6 +13,8 @@ const (
 	ForPause = "pause"
 	// ForScheduler is a Slurm that cannot be found or does not answer.
 	ForScheduler = "scheduler"
+	// ForReboot is one that Slurm has pending for the node.
+	ForReboot = "reboot"
 	// ForFile is one that the action would wait for itself.
 	ForFile = "file"
 )
@@ -23,8 +25,8 @@ type Wait struct {
 	Reason string `json:"reason"`
 }
 
-// ForSlurm reports whether the wait is for jobs, or for word of them.
-func (w Wait) ForSlurm() bool { return w.For == ForJobs || w.For == ForScheduler }
+// ForSlurm reports whether the wait is for jobs, for word of them, or for a reboot.
+func (w Wait) ForSlurm() bool { return w.For == ForJobs || w.For == ForScheduler || w.For == ForReboot }
 
 // Pause holds updates back.
 type Pause struct {
@@ -47,16 +49,36 @@ func (s *State) PausesInForce(now time.Time) []Pause {
 
 // Hold is a Slurm reservation of ours. It is written down before it is made.
 type Hold struct {
-	// Name is the node's in Slurm.
+	// Name is the node's in Slurm. It is "" for a hold that the instance may have inherited.
 	Name string `json:"name"`
 	// Renewed is zero until the controller has confirmed the reservation, which ends by itself when it Expires.
 	Renewed time.Time `json:"renewed,omitzero"`
 	Expires time.Time `json:"expires"`
+	// Lease marks the short hold of an update that only waits.
+	Lease bool `json:"lease,omitempty"`
+	// Reboot says that one of ours is under way. Nothing then shortens the hold, and no shutdown releases it.
+	Reboot bool `json:"reboot,omitempty"`
 	// Holder is the process that is working under it. No other releases it while that lives.
 	Holder proc.ID `json:"holder,omitzero"`
 	// Job is the id of one job that is being waited for, and JobNodes are the nodes that it has.
 	Job      string `json:"job,omitempty"`
 	JobNodes string `json:"job_nodes,omitempty"`
+}
+
+// EndReboot leaves the hold to the usual rules again.
+func (s *State) EndReboot() {
+	if s.Hold != nil {
+		s.Hold.Reboot = false
+	}
+}
+
+// Slurm is what an instance has found out about its part in a cluster.
+type Slurm struct {
+	// Compute is set for good once it has been a compute node, and Started once slurmd has run or been let start.
+	Compute bool `json:"compute,omitempty"`
+	Started bool `json:"started,omitempty"`
+	// Bin is the folder beside slurmd that has Slurm's commands.
+	Bin string `json:"bin,omitempty"`
 	// Spool is the folder in which slurmd's job steps have their sockets.
 	Spool string `json:"spool,omitempty"`
 }

@@ -103,3 +103,13 @@ func (j *judge) readPauses() {
 	}
 	j.volatile = j.volatile || slices.ContainsFunc(pauses, func(p state.Pause) bool { return !p.Until.IsZero() })
 }
+
+func (j *judge) readHold() {
+	hook := gate.HeldFor(j.around.Settings, j.s)
+	if hook == "" || j.s.Hold == nil || j.s.Hold.Renewed.IsZero() || j.Detail == Applying {
+		return
+	}
+	j.Hold = "jobs are kept off this node, as " + hook + " may have left it half changed\n" +
+		"to release it, publish a version that works, or mend the cause and run `hpc-agent retry`\n" +
+		"to let jobs use it as it is, set updates.on_failure: release"
+}

@@ -33,6 +33,8 @@ type Status struct {
 	Failure string
 	// Detail, if any, is what the node is doing or why it does nothing. Waiting says why an update is held.
 	Detail, Waiting string
+	// Hold says why a failure keeps jobs off the node, and how to release it.
+	Hold string
 	// Partial says why the node may have something other than Applied, and Held that an update is waiting.
 	Partial string
 	Held    bool
@@ -88,6 +90,7 @@ func Of(s state.State, around Surroundings, now time.Time) Status {
 	j.readTrigger(loop)
 	j.readAttempts()
 	j.readPauses()
+	j.readHold()
 	j.readDocument(loop)
 	for _, text := range around.Problems {
 		j.condition(text)

@@ -31,3 +31,18 @@ func TestSlurmNodesHaveFilesOfTheirOwn(t *testing.T) {
 		}
 	})
 }
+
+// Nor do those of reboots, unless Slurm and the node both take a played one for real.
+func TestSlurmNodeReboots(t *testing.T) {
+	onSlurm(t, 1, func(m *machine, c *slurmtest.Cluster) {
+		const bootID = "cat /proc/sys/kernel/random/boot_id"
+		n := c.Nodes[0]
+		before := n.Sh("touch /var/kept /run/lost; " + bootID)
+		c.Sh("scontrol reboot c1")
+		m.Contains(n.State(), "REBOOT")
+		n.Reboot()
+		c.AwaitState(c.Submit("", "[ -e /var/kept ] && [ ! -e /run/lost ]"), "COMPLETED")
+		m.NotEqual(before, n.Sh(bootID))
+		m.NotContains(n.State(), "REBOOT")
+	})
+}

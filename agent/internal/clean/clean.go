@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/node"
@@ -32,6 +33,10 @@ func Run(ctx context.Context, n *node.Node, withLogs bool) ([]string, error) {
 		} else if err == nil {
 			defer release()
 		}
+	}
+	// Without its record, nothing would release the hold.
+	if err := gate.Release(ctx, n); err != nil {
+		return nil, fmt.Errorf("%w; nothing was removed, so try again when Slurm answers", err)
 	}
 	doomed := []string{filepath.Join(paths.State, "cfn-hup"), filepath.Join(paths.State, "cfn-init"), files.PID}
 	if files.RunDir != files.Dir {

@@ -34,10 +34,12 @@ func (e *exam) slurm(ctx context.Context) Check {
 	if e.node.Settings.Updates.When != config.Idle {
 		return skipped("updates do not wait for jobs")
 	}
+	if s, _ := e.node.Store.Load(ctx); !gate.ComputeNode(e.node.Settings, s) {
+		return skipped("this is no Slurm compute node, so updates do not wait for jobs")
+	}
 	name, err := gate.Check(ctx, e.node)
 	if err != nil {
-		return failed(err, "updates wait until Slurm answers: start slurmctld and munge, and have scontrol on the service's PATH; "+
-			"on a machine that runs no jobs, set updates.when: now")
+		return failed(err, "updates wait until Slurm answers: start slurmctld and munge, and have scontrol on the service's PATH")
 	}
 	return passed("the controller knows this node as %s", name)
 }

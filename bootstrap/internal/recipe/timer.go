@@ -24,7 +24,7 @@ import (
 // The other settings are those of hpc-agent.service, which has their reasons.
 const timerDropIn = `[Unit]
 ` + marker + `
-After=network.target remote-fs.target
+After=network.target remote-fs.target munge.service
 PartOf=pcluster-check-update.timer
 
 [Service]

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 )
 
@@ -27,6 +28,7 @@ func (j *job) planUninstall(ctx context.Context) error {
 		j.add(j.disownPython, "Keep the Python tools in %s", j.virtualenv)
 	}
 	j.planTimerBack(ctx)
+	j.planRelease(ctx)
 	for _, path := range slices.Compact(paths) {
 		if path == j.dropInPath() {
 			continue
@@ -52,6 +54,20 @@ func (j *job) planUninstall(ctx context.Context) error {
 		}, "Remove empty folders and %s", undo.file.Path)
 	}
 	return nil
+}
+
+// planRelease only warns of a controller that does not answer: the hold expires, and a package's removal must go on.
+func (j *job) planRelease(ctx context.Context) {
+	n := j.ownNode()
+	if s, _ := n.Store.Load(ctx); s.Hold == nil {
+		return
+	}
+	j.add(func(ctx context.Context) error {
+		if err := gate.Release(ctx, n); err != nil {
+			j.Logs.Agent.Warnf("%v; delete it with scontrol, or let it expire", err)
+		}
+		return nil
+	}, "Release this node's hold in Slurm")
 }
 
 // disownPython keeps a run that finishes this one from removing the tools that came back.

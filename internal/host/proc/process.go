@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 )
 
 type stat struct {
@@ -78,24 +77,32 @@ func IsProgram(pid int, name string) bool {
 	return first == name || interprets && filepath.Base(args[script]) == name
 }
 
-// Neighbours returns the arguments of each process of root's that runs this program under our host name.
-func Neighbours(name string) (arguments [][]string) {
+// Neighbour is a running process.
+type Neighbour struct {
+	Program string
+	Args    []string
+}
+
+// Neighbours returns each process of root's that runs this program under our host name.
+func Neighbours(name string) (found []Neighbour) {
 	ours, _ := os.Readlink("/proc/self/ns/uts")
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
+		// Reading every command line would block on a process that is stuck in the kernel.
 		dir := "/proc/" + entry.Name()
-		commandLine, _ := os.ReadFile(dir + "/cmdline")
-		args := strings.Split(string(commandLine), "\x00")
-		if filepath.Base(args[0]) != name {
+		if command, _ := os.ReadFile(dir + "/comm"); string(command) != name+"\n" {
 			continue
 		}
-		// Any job could run a program of that name. Its folder then belongs to the job's user.
-		var owner syscall.Stat_t
-		if theirs, _ := os.Readlink(dir + "/ns/uts"); theirs == ours && syscall.Stat(dir, &owner) == nil && owner.Uid == 0 {
-			arguments = append(arguments, args[1:])
+		// Any job could run a program of that name, even a set-user-id one. Its real user is then the job's.
+		status, _ := os.ReadFile(dir + "/status")
+		theirs, _ := os.Readlink(dir + "/ns/uts")
+		program, err := os.Readlink(dir + "/exe")
+		if err == nil && theirs == ours && bytes.Contains(status, []byte("\nUid:\t0\t")) {
+			commandLine, _ := os.ReadFile(dir + "/cmdline")
+			found = append(found, Neighbour{program, strings.Split(string(commandLine), "\x00")[1:]})
 		}
 	}
-	return arguments
+	return found
 }
 
 // Stopped reports whether a process is held by SIGSTOP or the like.

@@ -224,9 +224,10 @@ func (r *reader) readGate() {
 	hold, err := own[struct {
 		signed
 		state.Hold
+		Spool string `json:"spool"`
 	}](r, "hold")
 	if !errors.Is(err, fs.ErrNotExist) {
-		r.s.Hold = &hold.Hold
+		r.s.Hold, r.s.Slurm = &hold.Hold, state.Slurm{Compute: true, Spool: hold.Spool}
 	}
 }
 

@@ -7,32 +7,44 @@ import (
 	"path/filepath"
 )
 
-// Node has a host name, /etc, /var and /run of its own. It shares the rest, processes and network included.
+// Node has a host name, a boot id, /etc, /var and /run of its own. It shares the rest, processes and network included.
 type Node struct {
 	// Name is the node's in Slurm, and differs from Host.
 	Name, Host string
 	cluster    *Cluster
+	// named has slurmd told its name.
+	named bool
 	// holder is a process that keeps the node's namespaces alive.
 	holder *exec.Cmd
 }
 
-// boot starts slurmd in one of the two usual ways: told its name, or left to look its host name up.
-func (n *Node) boot(named bool) {
+// boot gives the node a fresh /etc and /var, and starts slurmd.
+func (n *Node) boot() {
+	n.cluster.t.Helper()
+	n.cluster.Sh(fmt.Sprintf("rm -rf %s; mkdir %[1]s; cd %[1]s; cp -a /etc .; mkdir -p var/{lib,log,tmp,spool/slurmd}; ln -s /run var/run", n.Name))
+	n.powerOn("")
+}
+
+// powerOn gives the node an empty /run and a new boot id. It starts slurmd in one of the two usual ways: told
+// its name, or left to look its host name up.
+func (n *Node) powerOn(options string) {
 	c := n.cluster
 	c.t.Helper()
-	n.holder = c.background(shell(fmt.Sprintf(`mkdir %s; cd %[1]s; hostname %s
-		cp -a /etc .; mkdir -p run var/{lib,log,tmp,spool/slurmd}; ln -s /run var/run
+	c.Sh(fmt.Sprintf("cd %s; rm -rf run; mkdir run; cat /proc/sys/kernel/random/uuid >run/boot_id", n.Name))
+	n.holder = c.background(shell(fmt.Sprintf(`cd %s; hostname %s
 		for own in etc var run; do mount --bind $own /$own; done
+		mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
 		touch /run/booted; exec sleep infinity`, n.Name, n.Host), "unshare", "--mount", "--uts"), n.Name+"-boot")
-	c.Await(n.Name+" to boot", func() bool {
-		_, err := os.Stat(n.Path("/run/booted"))
-		return err == nil
-	})
-	if named {
-		n.Start("slurmd", "exec slurmd -D -N "+n.Name)
-	} else {
-		n.Start("slurmd", "exec slurmd -D")
+	c.Await(n.Name+" to boot", func() bool { return n.has("/run/booted") })
+	if n.named {
+		options += " -N " + n.Name
 	}
+	n.Start("slurmd", "exec slurmd -D "+options)
+}
+
+func (n *Node) has(path string) bool {
+	_, err := os.Stat(n.Path(path))
+	return err == nil
 }
 
 // Path is where the test finds one of the node's own files, in /etc, /var or /run.

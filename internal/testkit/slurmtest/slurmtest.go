@@ -34,6 +34,8 @@ func Programs() []string {
 type Options struct {
 	// Nodes is how many run slurmd, named c1, c2 and so on. The default is four.
 	Nodes int
+	// Cloud turns power saving on, and makes them cloud nodes. They are up at the start.
+	Cloud bool
 	// Conf is more lines for slurm.conf.
 	Conf string
 }
@@ -49,27 +51,40 @@ type Cluster struct {
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	require.DirExists(t, "/run/sandbox", "a cluster rewrites /etc, and must be started under test/sandbox")
-	c := &Cluster{t: t}
-	t.Cleanup(c.explainFailure)
-	require.NoError(t, os.MkdirAll(Home+"/state", 0o755))
-	for number := 1; number <= cmp.Or(options.Nodes, 4); number++ {
-		c.Nodes = append(c.Nodes, &Node{Name: fmt.Sprint("c", number), Host: fmt.Sprint("ip-10-0-0-", number), cluster: c})
-	}
-	c.configure(options.Conf)
-
-	write(t, Home+"/munge.key", 0o400, rand.Text()+rand.Text())
-	c.Sh("munged --force --key-file=munge.key --socket=" + Home + "/munge.socket --pid-file=munge.pid --log-file=munge.log --seed-file=munge.seed")
-	c.StartController()
-	for i, n := range c.Nodes {
-		n.boot(i%2 == 1)
+	write(t, "/usr/local/bin/systemctl", 0o755, systemctl)
+	c := StartController(t, options)
+	for _, n := range c.Nodes {
+		if options.Cloud {
+			c.Sh("scontrol update State=POWER_UP NodeName=" + n.Name)
+			n.Launch()
+		} else {
+			n.boot()
+		}
 	}
 	c.Await("every node to be idle", func() bool {
-		return c.Sh("sinfo --noheader --partition=all --states=idle --responding --format=%D") == fmt.Sprint(len(c.Nodes))
+		return c.Sh(`sinfo --noheader --partition=all --Node --format=%T | grep -cx idle || true`) == fmt.Sprint(len(c.Nodes))
 	})
 	return c
 }
 
-func (c *Cluster) configure(more string) {
+// StartController starts no node. It is for a disposable machine with systemd, where the test starts slurmd as a unit.
+func StartController(t testing.TB, options Options) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	t.Cleanup(c.explainFailure)
+	require.NoError(t, os.MkdirAll(Home+"/state", 0o755))
+	for number := 1; number <= cmp.Or(options.Nodes, 4); number++ {
+		c.Nodes = append(c.Nodes, &Node{Name: fmt.Sprint("c", number), Host: fmt.Sprint("ip-10-0-0-", number), cluster: c, named: number%2 == 0})
+	}
+	c.configure(options)
+
+	write(t, Home+"/munge.key", 0o400, rand.Text()+rand.Text())
+	c.Sh("munged --force --key-file=munge.key --socket=" + Home + "/munge.socket --pid-file=munge.pid --log-file=munge.log --seed-file=munge.seed")
+	c.StartController()
+	return c
+}
+
+func (c *Cluster) configure(options Options) {
 	head, err := os.Hostname()
 	require.NoError(c.t, err)
 	head, _, _ = strings.Cut(head, ".")
@@ -82,12 +97,21 @@ func (c *Cluster) configure(more string) {
 		"SelectType=select/linear", "SlurmdParameters=config_overrides", "ReturnToService=2",
 		// A test is not to spend its time waiting for the scheduler, or for a controller that it has stopped.
 		"SchedulerParameters=sched_interval=1,batch_sched_delay=0", "MessageTimeout=5",
+		"RebootProgram=" + Home + "/reboot", "ResumeTimeout=600",
+	}
+	write(c.t, Home+"/reboot", 0o755, "#!/bin/sh\n: >"+rebootAsked+"\n")
+	kind := "UNKNOWN"
+	if options.Cloud {
+		// A test plays the cloud, and goes by the nodes' states.
+		kind = "CLOUD"
+		lines = append(lines, "ResumeProgram=/bin/true", "SuspendProgram=/bin/true", "SuspendTime=3600", "SuspendTimeout=2",
+			"SlurmctldParameters=idle_on_node_suspend,power_save_interval=1,power_save_min_interval=1", "PrivateData=cloud")
 	}
 	for i, n := range c.Nodes {
 		hosts += " " + n.Host
-		lines = append(lines, fmt.Sprintf("NodeName=%s NodeHostname=%s NodeAddr=127.0.0.1 Port=%d", n.Name, n.Host, 7001+i))
+		lines = append(lines, fmt.Sprintf("NodeName=%s NodeHostname=%s NodeAddr=127.0.0.1 Port=%d State=%s", n.Name, n.Host, 7001+i, kind))
 	}
-	lines = append(lines, fmt.Sprintf("PartitionName=all Nodes=c[1-%d] Default=YES", len(c.Nodes)), more)
+	lines = append(lines, fmt.Sprintf("PartitionName=all Nodes=c[1-%d] Default=YES", len(c.Nodes)), options.Conf)
 	write(c.t, conf, 0o644, strings.Join(lines, "\n")+"\n")
 	write(c.t, "/etc/slurm/cgroup.conf", 0o644, "CgroupPlugin=cgroup/v1\n")
 	write(c.t, "/etc/hosts", 0o644, hosts+"\n")
