@@ -109,6 +109,10 @@ func (l *loop) pollHooks(ctx context.Context, free []*task) {
 	if l.doorbell != nil {
 		l.doorbell.Asked(input)
 	}
+	// The doorbell will not ring again for a feed that is busy just now.
+	if input.Read && !slices.Contains(free, &l.site) {
+		l.site.lastPoll = input
+	}
 	for i, t := range free {
 		switch {
 		case l.cluster.running() && t == &l.site:
@@ -169,13 +173,22 @@ func (l *loop) monitorWait(ctx context.Context) time.Duration {
 	}
 	due, again := l.monitor.Due(ctx, l.state)
 	l.site.forced = l.site.forced || due && len(l.config.Of(state.HooksFeed)) > 0
-	wait := l.state.Passes[state.ClusterHookFeed].Wait
+	return again
+}
+
+// monitorPause is monitorWait for ParallelCluster's own hook, which waits only for a pause, and never for a site's hook.
+func (l *loop) monitorPause() time.Duration {
+	t := &l.cluster
+	if !l.standing.Following || t.running() || len(l.config.Of(t.feed)) == 0 {
+		return untilWoken
+	}
+	wait := l.state.Passes[t.feed].Wait
 	resumed := wait.For == state.ForPause && gate.Pausing(l.state, time.Now()).For == ""
-	if resumed && l.cluster.lastPoll.Read && !l.cluster.running() && l.cluster.busySince.IsZero() && l.cluster.passError == "" {
-		l.cluster.forced = true
+	if resumed && t.lastPoll.Read && t.busySince.IsZero() && t.passError == "" {
+		t.forced = true
 		return 0
 	}
-	return min(again, gate.PauseEndsIn(l.state, wait))
+	return gate.PauseEndsIn(l.state, wait)
 }
 
 // heartbeat is a line that people look for in cfn-hup.log. `run` writes nothing when idle.

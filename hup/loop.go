@@ -157,7 +157,7 @@ func (l *loop) step(ctx context.Context) time.Duration {
 	}
 	again := min(l.followTrigger(ctx), l.bootstrap(ctx))
 	if !l.boot.running() {
-		again = min(again, l.followHooks(ctx), l.monitorWait(ctx))
+		again = min(again, l.followHooks(ctx), l.monitorWait(ctx), l.monitorPause())
 	}
 	l.show(ctx)
 	l.report()

@@ -33,6 +33,8 @@ type Pass struct {
 	node *node.Node
 	last state.Pass
 	wait state.Wait
+	// watches is how many targets the review found.
+	watches int
 	// reviewed is set if the review changed the state, and saved once an attempt has taken that to the disk.
 	reviewed, saved bool
 }
@@ -113,7 +115,7 @@ func (p *Pass) review(ctx context.Context) (due []Item, _ error) {
 		}
 		// A hook that used up a whole pass goes last, so that it cannot starve the others.
 		slices.SortStableFunc(slow, func(a, b Item) int { return cmp.Compare(s.Open(a.Target).Settled, s.Open(b.Target).Settled) })
-		due = append(due, slow...)
+		due, p.watches = append(due, slow...), len(watches)
 		s.EditPass(name, store.Now(), func(pass *state.Pass) {
 			pass.Watches, pass.Backoff, pass.Inits, pass.Lost = watches, p.Backoff, s.Inits, false
 			pass.Stack, pass.Resources = p.Reading.Stack, p.Resources
@@ -160,7 +162,11 @@ func (p *Pass) visit(ctx context.Context, item Item) error {
 		})
 	}
 	if due.Continues && p.Backoff.Parked(a.Move) {
-		return store.Note(ctx, func(s *state.State) { s.Open(item.Target).Ended = store.Now() })
+		return store.Note(ctx, func(s *state.State) {
+			if open := s.Open(item.Target); open != nil {
+				open.Ended = store.Now()
+			}
+		})
 	}
 	outcome := p.Engine.Run(ctx, p.watched(*due))
 	if wait := outcome.Wait; wait.For != "" {
@@ -213,7 +219,7 @@ func (p *Pass) advance(s *state.State, acted bool) {
 	initFailed := s.Any(func(a state.Attempt) bool {
 		return a.Kind == state.Init && !a.Running() && (a.Stage || a.Version == version)
 	})
-	if behind || initFailed && name != state.TriggerFeed {
+	if behind || !p.intact(s) || initFailed && name != state.TriggerFeed {
 		return
 	}
 	s.EditPass(name, now, func(pass *state.Pass) {
@@ -221,6 +227,12 @@ func (p *Pass) advance(s *state.State, acted bool) {
 			pass.Applied = state.Applied{Sequence: s.Sequence, Version: version, At: now}
 		}
 	})
+}
+
+// intact is false if the state has been lost since the review. The next pass then has to begin anew.
+func (p *Pass) intact(s *state.State) bool {
+	pass := s.Passes[p.Feed.Name()]
+	return !pass.Lost && len(pass.Watches) == p.watches
 }
 
 func (p *Pass) log(ctx context.Context, a state.Attempt, failure error) {
@@ -264,6 +276,7 @@ func (p *Pass) end(ctx context.Context, failure error) error {
 	unsaved := write(ctx, func(s *state.State) {
 		s.Unsaved = s.Unsaved || p.reviewed && !p.saved
 		unexported = p.Feed.Export(s)
+		intact := p.intact(s)
 		if failure == nil {
 			p.advance(s, false)
 		}
@@ -274,7 +287,7 @@ func (p *Pass) end(ctx context.Context, failure error) error {
 			pass.Wait, pass.Inputs = p.wait, ""
 			if unexported != nil {
 				problem = cmp.Or(problem, unexported.Error())
-			} else if failure == nil {
+			} else if failure == nil && intact {
 				pass.Inputs = p.digest(n, name)
 			}
 			pass.Error = fault.Steady(pass.Error, problem)
