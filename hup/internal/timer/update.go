@@ -117,10 +117,12 @@ func (u *update) fresh(item clustertable.Applied, a state.Attempt) bool {
 	return item.Version == u.version && (!a.Anywhere || u.written(item, a))
 }
 
-// written compares two readings of this node's own clock. Chef writes whole seconds.
+// written compares two readings of this node's own clock. Chef writes whole seconds. An item that is later
+// than the run can have lasted is from before the clock was set back.
 func (u *update) written(item clustertable.Applied, a state.Attempt) bool {
 	at, err := time.Parse("2006-01-02 15:04:05 MST", item.Updated)
-	return err == nil && !at.Before(a.Started.Truncate(time.Second)) && !at.After(time.Now())
+	duringRun := !at.Before(a.Started.Truncate(time.Second)) && !at.After(a.Started.Add(u.node.Settings.Timeout))
+	return err == nil && duringRun && !at.After(time.Now())
 }
 
 func (u *update) explain(_ context.Context, failure error) error {

@@ -55,6 +55,9 @@ func Fixture(t testing.TB, name string) string {
 	return filepath.Join(Top(t), "testdata", name)
 }
 
+// CoverVariable, if set, has the packages for which Bin builds with -cover. Nodes then need GOCOVERDIR.
+const CoverVariable = "HPC_AGENT_TEST_COVER"
+
 var built struct {
 	sync.Once
 	err error
@@ -64,13 +67,16 @@ var built struct {
 func Bin(t testing.TB) string {
 	t.Helper()
 	top := Top(t)
-	dir := filepath.Join(top, "build", "test")
-	built.Do(func() { built.err = build(top, dir) })
+	dir, flags := filepath.Join(top, "build", "test"), []string{"-ldflags=-s -w"}
+	if packages := os.Getenv(CoverVariable); packages != "" {
+		dir, flags = dir+"-cover", append(flags, "-cover", "-coverpkg=./cmd/hpc-agent,"+packages)
+	}
+	built.Do(func() { built.err = build(top, dir, flags) })
 	require.NoError(t, built.err)
 	return dir
 }
 
-func build(top, dir string) error {
+func build(top, dir string, flags []string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -80,7 +86,8 @@ func build(top, dir string) error {
 		return err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", dir+"/", "./cmd/hpc-agent") //nolint:noctx // go test has its own limit
+	args := append([]string{"build", "-trimpath", "-buildvcs=false", "-o", dir + "/"}, flags...)
+	cmd := exec.Command("go", append(args, "./cmd/hpc-agent")...) //nolint:noctx // go test has its own limit
 	cmd.Dir, cmd.Env = top, append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, output)
