@@ -117,3 +117,10 @@ func (b Blobs) sweep(s State) {
 		}
 	}
 }
+
+func (b Blobs) removeAllBut(kept []string) {
+	paths, _ := b.Paths()
+	for _, path := range Without(paths, kept) {
+		_ = os.Remove(path)
+	}
+}

@@ -117,6 +117,10 @@ func (st *Store) change(ctx context.Context, to reach, edit func(*State)) error 
 	if len(s.ended) > 0 && to == runFolder {
 		to = runFolderThenDisk // or a reboot would have it noticed again
 	}
+	var blobs []string
+	if to == diskOrNowhere {
+		blobs, _ = st.Blobs.Paths()
+	}
 	edit(&s)
 	s.Sequence--
 	after, _ := document("").Encode(s)
@@ -126,9 +130,11 @@ func (st *Store) change(ctx context.Context, to reach, edit func(*State)) error 
 		r.sign(&s)
 		err = st.save(&s, to)
 	}
-	if err == nil || to != diskOrNowhere {
-		st.tell(s)
+	if err != nil && to == diskOrNowhere {
+		st.Blobs.removeAllBut(blobs) // or each try on a full disk would leave one more in the run folder
+		return err
 	}
+	st.tell(s)
 	return err
 }
 
