@@ -52,7 +52,7 @@ bench: build
 # The part under Slurm needs root and the programs that .ci/run installs.
 soak:
 	go test -tags bench -count=1 -timeout 120m -v ./test/soak/
-	go test -count=1 -timeout 60m ./test/model/ -seeds 100 -steps 60
+	go test -count=1 -timeout 60m -v ./test/model/ -seeds 100 -steps 60 -reach
 
 # A simulation of 10,000 nodes on a virtual clock, and `fleet status` over as many real files.
 bench-fleet:

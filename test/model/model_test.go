@@ -20,6 +20,7 @@ import (
 var (
 	seeds = flag.Int("seeds", 4, "nodes to try")
 	steps = flag.Int("steps", 30, "steps for each")
+	reach = flag.Bool("reach", false, "build the binary with -cover, and log how much of the core the nodes have reached")
 )
 
 func TestMain(m *testing.M) {
@@ -34,18 +35,31 @@ func TestMain(m *testing.M) {
 }
 
 func TestOKAndCurrentAreNeverFalse(t *testing.T) {
+	counters := t.TempDir()
+	if *reach {
+		t.Setenv(clitest.CoverVariable, "./internal/state,./internal/change,./internal/gate,./internal/status,./hup/internal/feed,./hup/internal/hooks,./hup/internal/timer")
+	}
+	t.Run("nodes", func(t *testing.T) { tryNodes(t, counters) })
+	if *reach {
+		t.Log("\n" + clitest.Tool(t, ".", "go", "tool", "covdata", "percent", "-i", counters))
+	}
+}
+
+func tryNodes(t *testing.T, counters string) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			n := newNode(t, rand.New(rand.NewPCG(uint64(seed), 12)))
+			n := newNode(t, rand.New(rand.NewPCG(uint64(seed), 12)), counters)
 			for step := range *steps {
 				n.step()
 				n.check()
 				if step%10 == 9 {
 					n.heal()
 					require.True(t, n.check(), "with every fault mended the node must be ok and current, after:\n%s", n.story())
+					n.checkHealed()
 				}
 			}
+			n.reporter.Stop(syscall.SIGTERM) // a killed process writes no counters
 		})
 	}
 }
@@ -76,6 +90,13 @@ func (n *node) check() bool {
 			strings.HasPrefix(said.Error, first[:min(len(first), 40)])
 	})
 	return status.State == "ok" && said.State == "current"
+}
+
+func (n *node) checkHealed() {
+	require.False(n.T, n.reserved(), "the hold must be released, after:\n%s", n.story())
+	if n.trigger != "" && !n.forgiven["cluster"] {
+		require.Equal(n.T, n.trigger, n.has("cluster"), "after:\n%s", n.story())
+	}
 }
 
 func (n *node) story() string { return strings.Join(n.log, "\n") }
