@@ -28,14 +28,7 @@ func besideALongHook(t *testing.T, test func(*testing.T, *clitest.CloudNode)) {
 			n.Hook(state.ClusterUpdate, "")
 			n.Start(command...)
 			if name == "daemon" {
-				pid := n.AwaitPID("run/cfn-hup.pid")
-				t.Cleanup(func() {
-					_ = syscall.Kill(pid, syscall.SIGTERM)
-					n.Eventually("the daemon to end", func() bool { return !proc.Running(pid) })
-					_ = os.Remove(n.Path("slow"))
-					release, _ := n.Store().Files.PassLock(state.HooksFeed).Wait(context.WithoutCancel(t.Context()), nil)
-					release()
-				})
+				endDaemonWithTest(n)
 			}
 			n.AwaitStatus("both hooks to be current", func(s clitest.Status) bool { return len(s.Hooks) == 2 && s.AppliedVersion != "" })
 			n.AwaitSettled()
@@ -46,6 +39,21 @@ func besideALongHook(t *testing.T, test func(*testing.T, *clitest.CloudNode)) {
 			test(t, n)
 		})
 	}
+}
+
+// endDaemonWithTest also lets a long hook end, and waits for its worker.
+func endDaemonWithTest(n *clitest.CloudNode) {
+	pid := n.AwaitPID("run/cfn-hup.pid")
+	n.T.Cleanup(func() {
+		_ = syscall.Kill(pid, syscall.SIGTERM)
+		n.Eventually("the daemon to end", func() bool { return !proc.Running(pid) })
+		_ = os.Remove(n.Path("slow"))
+		for _, feed := range state.HookFeeds() {
+			release, err := n.Store().Files.PassLock(feed).Wait(context.WithoutCancel(n.T.Context()), nil)
+			require.NoError(n.T, err)
+			release()
+		}
+	})
 }
 
 func awaitExport(n *clitest.CloudNode, hook, version string) {
@@ -87,6 +95,39 @@ func TestResumeReleasesTheClustersUpdateBesideALongHook(t *testing.T) {
 		n.AwaitRuns(state.ClusterUpdate, "2", "3")
 		assert.Equal(t, []string{"2"}, n.Runs("a-site"))
 	})
+}
+
+func TestAFailingClusterHookWaitsForTheDaemonsNextTickAndStarvesNobody(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Configure("interval: 10000h\nnode_id: one\n")
+	n.Hook("a-site", "")
+	n.Hook(state.ClusterUpdate, "false")
+	n.Expect(0, "cfn-hup", "--no-daemon")
+	n.Publish("2")
+	n.Expect(0, "cfn-hup")
+	endDaemonWithTest(n)
+	n.Eventually("a second run", func() bool { return len(n.Runs("a-site"))+len(n.Runs(state.ClusterUpdate)) >= 2 })
+	assert.Equal(t, []string{"2"}, n.Runs("a-site"))
+	assert.Equal(t, []string{"2"}, n.Runs(state.ClusterUpdate))
+}
+
+func TestAHookThatIsRemovedWhileItRunsIsForgotten(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewCloudNode(t)
+	n.Configure("interval: 50ms\nnode_id: one\n")
+	n.Hook("a-site", "while [ -e slow ]; do sleep 0.05; done")
+	n.Hook(state.ClusterUpdate, "")
+	n.Expect(0, "cfn-hup", "--no-daemon")
+	n.Write("slow", "")
+	n.Publish("2")
+	n.Start("run", "--skip", "install")
+	n.AwaitRuns("a-site", "2")
+	require.NoError(t, os.Remove(n.Path("cfn/hooks.d/a-site.conf")))
+	n.Polls(3)
+	require.NoError(t, os.Remove(n.Path("slow")))
+	n.AwaitTicks(3)
+	assert.Len(t, n.Status().Hooks, 1)
 }
 
 func TestARingDuringALongHookIsNotLostOnThatHook(t *testing.T) {

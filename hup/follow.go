@@ -115,6 +115,8 @@ func (l *loop) pollHooks(ctx context.Context, free []*task) {
 	}
 	for i, t := range free {
 		switch {
+		case t == &l.cluster && !t.due(l.interval()) && input.Reading.Version == t.lastPoll.Reading.Version:
+			// It has had its turn. If it failed, another would keep the site's hooks waiting for ever.
 		case l.cluster.running() && t == &l.site:
 			t.lastPoll, t.pollError = input, input.ReadError
 			t.rest(0) // ParallelCluster's own update goes first

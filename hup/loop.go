@@ -237,8 +237,14 @@ func (l *loop) ended(ctx context.Context, t *task) {
 	t.passError, t.busySince = fault.Steady(t.passError, failure), time.Time{}
 	if t == &l.trigger {
 		t.rest(l.triggerPause())
-	} else {
-		t.rest(l.hooksPause(t))
+		return
+	}
+	t.rest(l.hooksPause(t))
+	if t == &l.cluster && !l.site.busySince.IsZero() {
+		l.site.rest(0) // it has waited for this pass
+	}
+	if len(l.config.Of(t.feed)) == 0 {
+		ForNode(l.Node).forgetAllBut(ctx, l.config.Config) // its hooks were removed during the pass, which held the lock
 	}
 }
 
