@@ -13,7 +13,7 @@ import (
 const scheduler = `#!/bin/sh
 cd $NODE/slurm
 case "${0##*/} $*" in
-"scontrol show aliases"*) echo c1 ;;
+"scontrol show node c1") echo "NodeName=c1 State=IDLE" ;;
 "scontrol show config") echo "SlurmdSpoolDir = $NODE/slurm" ;;
 "scontrol create"*) echo "$3" >reservation ;;
 "scontrol update"*) [ -e reservation ] ;;
@@ -27,6 +27,7 @@ func (n *node) installSlurm() {
 		require.NoError(n.T, os.Chmod(n.Write("slurm/bin/"+program, scheduler), 0o755))
 	}
 	n.Write("slurm/jobs", "")
+	n.Write("etc/slurm_plugin/slurm_nodename", "c1\n")
 	n.Setenv("PATH=" + n.Path("slurm/bin") + ":" + n.Env[0][len("PATH="):])
 }
 
