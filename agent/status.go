@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/state"
@@ -18,6 +19,10 @@ type Status struct {
 	Waiting string `json:"waiting"`
 	// Hold says why a failure keeps Slurm's jobs off the node, if one does, and how to release it.
 	Hold string `json:"hold,omitempty"`
+	// Undone is true once a failed update has been taken back, for as long as the failure lasts.
+	Undone bool `json:"undone"`
+	// Left names, one on each line, what that or the last update could not take back.
+	Left string `json:"left"`
 	// Follower says who follows the hooks, or why nobody does.
 	Follower string `json:"follower"`
 	// AppliedVersion names the last metadata that every hook had applied.
@@ -66,6 +71,7 @@ func StatusOf(judged status.Status) Status {
 	shown := Status{
 		State: judged.State, Error: judged.Error, Waiting: judged.Waiting, Hold: judged.Hold, Follower: judged.Follower, AppliedVersion: judged.Applied,
 		LastPoll: judged.LastPoll, CurrentStep: judged.Run.Current, Steps: steps(judged.Run), Hooks: []Hook{},
+		Undone: judged.Undone, Left: strings.Join(judged.Left, "\n"),
 	}
 	for _, h := range judged.Hooks {
 		shown.Hooks = append(shown.Hooks, Hook{h.Source, h.State, h.Attempt.Failures, h.Error, h.LastRun, h.Seconds, h.NextRetry})

@@ -38,7 +38,11 @@ func (l *loop) hooksRound(ctx context.Context) {
 		restAll(pause)
 		return
 	}
-	if !l.config.refresh(ctx, l) {
+	hasHooks := l.config.refresh(ctx, l)
+	if l.resume(ctx) {
+		return
+	}
+	if !hasHooks {
 		l.standing = state.Standing{Activity: "waiting for hooks in " + l.Dir, NoHook: l.watchDocument(ctx)}
 		restAll(l.idlePause())
 		return
@@ -57,6 +61,17 @@ func (l *loop) hooksRound(ctx context.Context) {
 		return
 	}
 	l.pollHooks(ctx, free)
+}
+
+// resume has a worker finish an update that was cut off. It comes before the poll, which that update may have broken.
+func (l *loop) resume(ctx context.Context) (started bool) {
+	held := l.site.running() || l.cluster.running() || busy(l.state, state.HooksFeed) != "" || gate.Pausing(l.state, time.Now()).For != ""
+	if l.state.Unfinished() == nil || held {
+		return false
+	}
+	l.standing, l.site.resuming = l.following(), true
+	l.start(ctx, &l.site, &PassWork{Feed: state.HooksFeed, Config: l.config.Config, Resume: true})
+	return true
 }
 
 func (l *loop) following() state.Standing {

@@ -240,6 +240,10 @@ func (l *loop) ended(ctx context.Context, t *task) {
 		return
 	}
 	t.rest(l.hooksPause(t))
+	if unfinished := l.state.Unfinished() != nil; t == &l.site && unfinished != t.resuming {
+		t.rest(min(l.hooksPause(t), l.busyPause())) // an update has just been cut off, or finished without a poll
+	}
+	t.resuming = false
 	if t == &l.cluster && !l.site.busySince.IsZero() {
 		l.site.rest(0) // it has waited for this pass
 	}

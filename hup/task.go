@@ -27,6 +27,8 @@ type task struct {
 	failure error
 	// forced asks for a pass even if the input is the same, as what an update waited for has changed.
 	forced bool
+	// resuming says that its last work was to finish an update that had been cut off.
+	resuming bool
 
 	lastPoll             feed.Input
 	pollError, passError string
@@ -94,6 +96,7 @@ func (l *loop) start(ctx context.Context, t *task, work change.Work) {
 // polled takes a feed's newest input, and starts a pass if there is anything to do.
 func (l *loop) polled(ctx context.Context, t *task, input feed.Input, stamp string) (started bool) {
 	input.Stamp, input.ReadError = stamp, fault.Steady(t.pollError, input.ReadError)
+	input.Backoff = state.Backoff{Daemon: true}
 	if !l.role.likePython {
 		input.Backoff = state.NewBackoff(l.interval(), l.Node.Settings.MaxRetries)
 	}
@@ -139,6 +142,8 @@ type PassWork struct {
 	Config Config
 	// Script has the timer's own script run in place of a pass.
 	Script bool
+	// Resume has nothing done but the rest of an update that was cut off. It needs no Input.
+	Resume bool
 }
 
 // Name implements change.Work.
@@ -159,13 +164,17 @@ func (w *PassWork) Do(ctx context.Context, n *node.Node) error {
 	if w.Feed == state.TriggerFeed {
 		pass.Feed = timer.Find(n)
 	}
-	err := pass.Run(ctx, func(ctx context.Context) (feed.Input, error) {
+	read := func(ctx context.Context) (feed.Input, error) {
 		s, err := n.Store.Load(ctx)
 		if err == nil && (feed.Stamp(n, s, w.Feed) != w.Input.Stamp || busy(s, w.Feed) != "") {
 			err = change.ErrStale
 		}
 		return w.Input, err
-	})
+	}
+	if w.Resume {
+		read = nil
+	}
+	err := pass.Run(ctx, read)
 	if errors.Is(err, statefile.ErrBusy) || errors.Is(err, state.ErrOldLoop) {
 		return change.ErrStale
 	}

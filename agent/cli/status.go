@@ -95,6 +95,10 @@ func printStatus(out io.Writer, status agent.Status) {
 	}
 	field("State", status.State)
 	field("Error", status.Error)
+	if status.Undone {
+		field("Undone", "the node has taken the failed update back")
+	}
+	field("Left", status.Left)
 	field("Waiting", status.Waiting)
 	field("Hold", status.Hold)
 	field("Step", status.CurrentStep)

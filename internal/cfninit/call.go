@@ -9,6 +9,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/move"
 	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
@@ -44,6 +45,8 @@ type Update struct {
 	Runner proc.Runner
 	// CatchUp leaves out the configs that have been applied from the same Metadata.
 	CatchUp bool
+	// Move, if set, takes back what the version no longer has, and runs the checks later.
+	Move *move.Move
 }
 
 // Attempt names the call's work. It can be redone unless that would mean storing a secret, or reading stdin again.

@@ -65,11 +65,15 @@ func (b *build) apply(ctx context.Context) error {
 		Network: n.Network(fetched.Target.Region), IMDS: n.IMDS, Stdin: os.Stdin,
 		Started:  b.steps.Started,
 		Finished: func(step apply.StepResult) { b.steps.Finished(step.Name, step.Took, step.Err) },
+		Journal:  n.Journal(), Foreign: !fetched.Followed,
 	}
 	if b.Update != nil {
 		engine.Runner, engine.Stdin = b.Update.Runner, nil
 	}
 	n.Logs.Init.Infof("Applying version %s", fetched.Version)
+	if b.Update != nil && b.Update.Move != nil {
+		return b.Update.Move.Apply(ctx, engine, b.planned)
+	}
 	return engine.Run(ctx, b.planned)
 }
 

@@ -59,6 +59,21 @@ func (b *build) remember(ctx context.Context, sound bool) {
 	}
 }
 
+// RememberUndone makes the last good version again the one that an init has last applied.
+func RememberUndone(ctx context.Context, n *node.Node, way state.Way, configs []string) {
+	good, err := n.Store.Blobs.Get(way.From)
+	if err != nil || good == nil {
+		n.WarnIfUnsaved(n.Store.Note(ctx, func(s *state.State) { s.Configs = state.Configs{} }))
+		return
+	}
+	text, digest := good.Indented(4), state.Digest(good)
+	savedAt, err := saveMetadata(n.Files.InitMetadata, text)
+	n.WarnIfUnsaved(errors.Join(err, n.Store.Note(ctx, func(s *state.State) {
+		s.Configs = state.Configs{Digest: digest, Names: configs}
+		s.LastInit = state.LastInit{Metadata: way.From, Digest: digest, ConfigSets: way.Applied, Saved: metadata.Digest(text), SavedAt: savedAt}
+	})))
+}
+
 func noteBaseline(s *state.State, subject, digest string, sets []string, blob func() state.BlobID) {
 	baseline, found := s.Baselines[subject]
 	switch {

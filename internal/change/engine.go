@@ -30,12 +30,16 @@ type Change struct {
 	Apply func(context.Context) error
 	// Check, if set, looks for evidence that Apply has worked.
 	Check func(context.Context) error
+	// Undo, if set, takes a failed change back. The attempt's phases are then recorded, for Resume.
+	Undo func(context.Context) error
 	// Explain, if set, sees a failure before it is recorded, and may add to it.
 	Explain func(context.Context, error) error
 
 	// Begin and End, if set, go into the writes that record the start and the outcome.
 	Begin func(*state.State)
 	End   func(s *state.State, failure error)
+	// After, if set, is called once the disk has the outcome of work that has come to its end.
+	After func(context.Context)
 }
 
 // Outcome is what came of a Change.
@@ -69,14 +73,13 @@ func (e *Engine) Run(ctx context.Context, c Change) Outcome {
 	if wait := e.admit(ctx, c); wait.For != "" {
 		return Outcome{Wait: wait}
 	}
+	if c.Undo != nil {
+		c.Attempt.Phase = state.Applying
+	}
 	if err := e.record(ctx, c); err != nil {
 		return Outcome{Failure: err, Unsaved: err}
 	}
-	failure := e.apply(ctx, c)
-	if failure != nil && c.Explain != nil {
-		failure = c.Explain(ctx, failure)
-	}
-	return Outcome{Failure: failure, Unsaved: e.Settle(ctx, c, failure)}
+	return e.finish(ctx, c, e.proceed(ctx, c))
 }
 
 func (e *Engine) admit(ctx context.Context, c Change) state.Wait {
@@ -180,19 +183,32 @@ func InHook(ctx context.Context, n *node.Node) bool {
 	return inside || s.Any(func(a state.Attempt) bool { return a.Followed() && Inside(a) })
 }
 
-func (e *Engine) apply(ctx context.Context, c Change) error {
-	if err := c.Apply(ctx); err != nil {
-		return err
-	}
-	if c.Check != nil {
-		if err := c.Check(ctx); err != nil {
+// proceed does what is left of a change, from its phase on.
+func (e *Engine) proceed(ctx context.Context, c Change) error {
+	a := c.Attempt
+	if a.Phase == "" || a.Phase == state.Applying {
+		if err := c.Apply(ctx); err != nil {
+			return err
+		}
+		if err := e.flush(ctx, *a); err != nil {
 			return err
 		}
 	}
-	if a := c.Attempt; a.Kind == state.Signal || a.Skipped || e.enclosed(ctx, *a) {
+	if c.Check == nil {
 		return nil
 	}
-	// Success is about to be recorded, and must not outlive the work in a power loss.
+	if a.Phase != "" {
+		// If a power loss takes this note, the change is taken back and made again.
+		e.enter(ctx, a, state.Checking, e.Node.Store.Note)
+	}
+	return c.Check(ctx)
+}
+
+// flush comes before the record of work that is done, which must not outlive the work in a power loss.
+func (e *Engine) flush(ctx context.Context, a state.Attempt) error {
+	if a.Kind == state.Signal || a.Skipped || e.enclosed(ctx, a) {
+		return nil
+	}
 	ctx, cancel := fault.WithTimeout(ctx, e.Node.Settings.Timeout)
 	defer cancel()
 	return e.Flush(ctx)
@@ -209,7 +225,13 @@ func (e *Engine) enclosed(ctx context.Context, a state.Attempt) bool {
 
 // Settle records the outcome of a change. Run calls it; others do for reserved work that is not to be run.
 func (e *Engine) Settle(ctx context.Context, c Change, failure error) error {
-	n, a := e.Node, c.Attempt
+	e.conclude(ctx, c.Attempt, failure)
+	return e.settle(ctx, c, failure)
+}
+
+// conclude puts the outcome into the attempt.
+func (e *Engine) conclude(ctx context.Context, a *state.Attempt, failure error) {
+	n := e.Node
 	earlier := a.Error
 	a.Ended, a.Error = n.Store.Now(), ""
 	a.Started = cmp.Or(a.Started, a.Ended)
@@ -219,6 +241,10 @@ func (e *Engine) Settle(ctx context.Context, c Change, failure error) error {
 	if failure != nil && a.Followed() {
 		count(ctx, a, failure)
 	}
+}
+
+func (e *Engine) settle(ctx context.Context, c Change, failure error) error {
+	n, a := e.Node, c.Attempt
 	write := n.Store.Update
 	if e.enclosed(ctx, *a) {
 		write = n.Store.Note

@@ -94,7 +94,11 @@ type Install struct {
 // Updates says how changes to the metadata are applied.
 type Updates struct {
 	// ConfigSets are applied on each change, with no hook file.
-	ConfigSets      []string
+	ConfigSets []string
+	// Settle is how long services and checks must stay well before an update counts.
+	Settle time.Duration
+	// JournalLimit is in bytes.
+	JournalLimit    int64
 	When, OnFailure string
 	// OnFailureChosen is whether the config file sets that.
 	OnFailureChosen bool
@@ -114,7 +118,7 @@ func Defaults() Settings {
 		Loop:    Auto,
 		Init:    Init{ConfigSets: []string{"default"}},
 		Install: Install{Helpers: Python, Version: "2.0-33", PythonVersion: "3.12.8", Timer: Replace},
-		Updates: Updates{When: Idle, OnFailure: Hold},
+		Updates: Updates{Settle: 10 * time.Second, JournalLimit: 1 << 30, When: Idle, OnFailure: Hold},
 		Paths: Paths{
 			Etc: "/etc/parallelcluster", Scripts: "/opt/parallelcluster/scripts", Pyenv: "/opt/parallelcluster/pyenv",
 			Chef: "/etc/chef", Cfn: "/etc/cfn", State: "/var/lib", Log: "/var/log", Run: "/var/run",

@@ -53,6 +53,7 @@ func (r *fileReader) read(document *jsondoc.Value) {
 		}),
 		"updates": r.section(map[string]setter{
 			"configsets": r.list(&s.Updates.ConfigSets, strings.TrimSpace), "when": r.choice(&s.Updates.When, Now, Idle),
+			"settle": r.durationOrZero(&s.Updates.Settle), "journal_limit": r.size(&s.Updates.JournalLimit),
 			"on_failure": r.onFailure(&s.Updates),
 		}),
 		"paths": r.section(map[string]setter{
@@ -220,6 +221,34 @@ func (r *fileReader) duration(target *time.Duration) setter {
 			*target = d
 		}
 		return err
+	})
+}
+
+func (r *fileReader) durationOrZero(target *time.Duration) setter {
+	return func(value *jsondoc.Value, at fault.Place) {
+		text, _ := value.Scalar()
+		if d, err := time.ParseDuration(strings.TrimSpace(text)); err == nil && d == 0 {
+			*target = 0
+			return
+		}
+		r.duration(target)(value, at)
+	}
+}
+
+// size reads 500MiB, 2G and the like. Every unit is a power of 1024, as for du.
+func (r *fileReader) size(target *int64) setter {
+	return r.scalar(func(text string) error {
+		spelling := strings.ToLower(strings.Join(strings.Fields(text), ""))
+		digits := strings.TrimRight(spelling, "kmgtib")
+		unit := strings.TrimSuffix(strings.TrimSuffix(spelling[len(digits):], "b"), "i")
+		power := slices.Index([]string{"k", "m", "g", "t"}, unit) + 1
+		number, err := strconv.ParseFloat(digits, 64)
+		bytes := number * math.Pow(1024, float64(power))
+		if inRange := bytes >= 1 && bytes < math.MaxInt64; err != nil || power == 0 || !inRange {
+			return fmt.Errorf("%q is not a size such as 500MiB or 2GiB", text)
+		}
+		*target = int64(bytes)
+		return nil
 	})
 }
 

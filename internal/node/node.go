@@ -13,6 +13,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
+	"github.com/hpc-agent/hpc-agent/internal/journal"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/metrics"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
@@ -73,6 +74,12 @@ func New(settings config.Settings, logging Logging) *Node {
 // Network is how the node reaches a region.
 func (n *Node) Network(region string) awsenv.Network {
 	return awsenv.Network{Region: region, CfnDir: n.Settings.Paths.Cfn}
+}
+
+// Journal is a new one, for one init or update.
+func (n *Node) Journal() *journal.Journal {
+	warn := func(err error) { n.Logs.Init.Warnf("What this replaces cannot all be put back later: %v", err) }
+	return journal.Open(n.Files.Journal, n.Settings.Updates.JournalLimit, warn)
 }
 
 // WarnIfUnsaved logs a failure to keep records, which must not fail a boot.

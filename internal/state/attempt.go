@@ -112,6 +112,8 @@ type Attempt struct {
 	Version string `json:"version,omitempty"`
 	// Gated says that it had to wait for pauses.
 	Gated bool `json:"gated,omitempty"`
+	// Phase is set on work that can be undone, until it has come to its end. A later process goes on from there.
+	Phase Phase `json:"phase,omitempty"`
 
 	// Parent is the ID of the attempt that this is a part of. Hook names the hook around it, and Within the init.
 	Parent string  `json:"parent,omitempty"`
@@ -178,6 +180,10 @@ type Move struct {
 	Slow bool `json:"slow,omitempty"`
 	// Overtaken means that the action succeeded, but fetched newer metadata than the pass saw.
 	Overtaken bool `json:"overtaken,omitempty"`
+
+	// Way and Undo are those of an update of updates.configsets.
+	Way  Way  `json:"way,omitzero"`
+	Undo Undo `json:"undo,omitzero"`
 }
 
 // Running reports whether the attempt has not been seen to end.

@@ -102,7 +102,7 @@ func (b Blobs) Paths() (paths []string, unreadable error) {
 func (b Blobs) sweep(s State) {
 	named := map[BlobID]bool{s.LastInit.Metadata: true}
 	for _, a := range s.Attempts {
-		named[a.Old], named[a.New] = true, true
+		named[a.Old], named[a.New], named[a.Way.From] = true, true, true
 	}
 	for _, baseline := range s.Baselines {
 		named[baseline.First], named[baseline.Later] = true, true

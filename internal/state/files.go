@@ -19,6 +19,8 @@ type Files struct {
 	Paused string
 	// History is what has run: the newer file first.
 	History [2]string
+	// Journal is the folder of what inits have replaced.
+	Journal string
 	// Install is what uninstall undoes. It belongs to the image, where the rest belongs to the instance.
 	Install string
 	// LastReport is a copy of the report that was last sent, which spares the next sender a request.
@@ -46,7 +48,7 @@ func In(paths config.Paths) Files {
 		// Two state folders may share one run folder, and must not take each other's copy.
 		RunCopy: run + "/state-" + metadata.Digest(dir) + ".json",
 		Paused:  dir + "/paused", History: [2]string{dir + "/history.jsonl", dir + "/history.1.jsonl"}, Install: dir + "/install.json",
-		LastReport: run + "/report.json", Leaving: run + "/leaving",
+		Journal: dir + "/journal", LastReport: run + "/report.json", Leaving: run + "/leaving",
 
 		HookValues:   filepath.Join(paths.State, "cfn-hup/data/metadata_db.json"),
 		InitMetadata: filepath.Join(paths.State, "cfn-init/data/metadata.json"),

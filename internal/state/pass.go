@@ -56,6 +56,8 @@ type Pass struct {
 	Resources []string `json:"resources,omitempty"`
 	// Applied is the last version for which every one was Current.
 	Applied Applied `json:"applied,omitzero"`
+	// Ran is the last version for which an action has succeeded.
+	Ran string `json:"ran,omitempty"`
 	// Error is why it could not read or record everything.
 	Error string `json:"error,omitempty"`
 	// Wait is why work that is due has not run, and has not since WaitSince.

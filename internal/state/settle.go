@@ -159,6 +159,11 @@ func (s *State) failOrphans(dead map[proc.ID]bool, now time.Time) {
 		if !dead[a.Process] {
 			continue
 		}
+		if a.Phase == Undoing {
+			a.Orphan = true
+			s.Settle(a) // its failure has been counted
+			continue
+		}
 		a.Orphan, a.Error = a.Gated, fmt.Sprintf("the run (process %d) died before it finished", a.Process.PID)
 		switch {
 		case a.Followed():

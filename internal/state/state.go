@@ -42,6 +42,7 @@ type State struct {
 	Values     Values        `json:"values,omitzero"`
 	Checkpoint Checkpoint    `json:"checkpoint,omitzero"`
 	Passes     map[Feed]Pass `json:"passes,omitempty"`
+	LastUpdate LastUpdate    `json:"last_update,omitzero"`
 
 	Pauses []Pause `json:"pauses,omitempty"`
 	Hold   *Hold   `json:"hold,omitempty"`
@@ -65,6 +66,7 @@ const (
 
 	Interrupted = "interrupted"
 	Dismissed   = "dismissed"
+	Undone      = "undone"
 	// Unknown stands for what a lost document held.
 	Unknown = "unknown"
 )

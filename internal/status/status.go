@@ -20,10 +20,11 @@ const (
 	Paused   = "paused"
 	NoHook   = "no-hook"
 	Gone     = "gone"
+	Undone   = "undone"
 )
 
 // Details lists them.
-func Details() []string { return []string{Applying, Deferred, Paused, NoHook, Gone} }
+func Details() []string { return []string{Applying, Deferred, Paused, NoHook, Gone, Undone} }
 
 // Status is how a node stands. It holds no known secret, and no command's output but from WithOutput.
 type Status struct {
@@ -38,6 +39,12 @@ type Status struct {
 	// Partial says why the node may have something other than Applied, and Held that an update is waiting.
 	Partial string
 	Held    bool
+	// Undone says that a failed update has been taken back, and Left names what that, or the last update, could not take back.
+	Undone bool
+	Left   []string
+	// Ill says that checks failed both before and after the last update. Skipped says that the node
+	// came to Applied without running anything. Neither node vouches for a version.
+	Ill, Skipped bool
 	// Follower says who follows the hooks, or why nobody does. LoopError is set if the one that should cannot.
 	Follower, LoopError string
 	// Applied is the last version that was applied in full.
@@ -89,6 +96,7 @@ func Of(s state.State, around Surroundings, now time.Time) Status {
 	j.readHooks(loop)
 	j.readTrigger(loop)
 	j.readAttempts()
+	j.readUpdate()
 	j.readPauses()
 	j.readHold()
 	j.readDocument(loop)

@@ -11,6 +11,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/bootstrap"
 	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/move"
 	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/node"
@@ -68,8 +69,22 @@ func Run(ctx context.Context, n *node.Node, options Options) ([]Item, error) {
 	r.redoAll(ctx, func(_ *state.State, a state.Attempt) bool { return a.Hook == "" })
 	r.redoHooks(ctx)
 	r.redoAll(ctx, func(s *state.State, a state.Attempt) bool { return a.Hook != "" && !inOpenHook(s, a) })
+	r.recheck(ctx)
 	r.listWhatStays(ctx)
 	return r.items, context.Cause(ctx)
+}
+
+// recheck looks whether a node that was ill before its last update has been mended.
+func (r *retry) recheck(ctx context.Context) {
+	s, _ := r.node.Store.Load(ctx)
+	if len(s.LastUpdate.Ill) == 0 {
+		return
+	}
+	if err := move.Recheck(ctx, r.node, s); err != nil {
+		r.add("checks", state.Failed, err)
+	} else {
+		r.add("checks", state.OK, nil)
+	}
 }
 
 func isFailure(a state.Attempt) bool { return !a.Running() && !a.Followed() }

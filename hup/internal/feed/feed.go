@@ -23,6 +23,12 @@ type Feed interface {
 	Export(*state.State) error
 }
 
+// Resumer is a Feed whose changes have phases.
+type Resumer interface {
+	// Resume is the change that goes on with an attempt which was cut off in one.
+	Resume(state.State, state.Attempt) Due
+}
+
 // Item is how one target stands. One that is neither Unread nor Due is current.
 type Item struct {
 	Target state.Target

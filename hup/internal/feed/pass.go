@@ -41,6 +41,7 @@ type Pass struct {
 
 // Run takes the feed's lock, gets the input from read, and does what is due. A failed action is in the state,
 // and is no error. An error means that state could not be read or saved, or that ctx ended.
+// First it finishes an update that was cut off. Without read, that is all.
 func (p *Pass) Run(ctx context.Context, read func(context.Context) (Input, error)) error {
 	n, name := p.Engine.Node, p.Feed.Name()
 	p.node = n
@@ -61,6 +62,9 @@ func (p *Pass) Run(ctx context.Context, read func(context.Context) (Input, error
 		return Refuse(ctx, n, name, err) // as on a read-only disk
 	}
 	defer release()
+	if err := p.resume(ctx); err != nil || read == nil {
+		return err
+	}
 	p.Input, err = read(ctx)
 	if err != nil {
 		return err
@@ -74,6 +78,28 @@ func (p *Pass) Run(ctx context.Context, read func(context.Context) (Input, error
 		p.Engine.Gate.Close(ctx)
 	}
 	return err
+}
+
+// resume needs no poll, as the update may have cut the node off.
+func (p *Pass) resume(ctx context.Context) error {
+	resumer, resumes := p.Feed.(Resumer)
+	if !resumes || p.Feed.Name() != state.HooksFeed {
+		return nil
+	}
+	s, _ := p.node.Store.Load(ctx) // the pass tells of a state that cannot be read
+	open := s.Unfinished()
+	if open == nil || !p.Engine.Gate.Force && gate.Pausing(s, time.Now()).For != "" {
+		return nil
+	}
+	if err := p.Engine.EndOrphans(ctx); err != nil {
+		return err
+	}
+	due := resumer.Resume(s, *open)
+	p.Reading.Version, p.Backoff = open.Version, s.Passes[state.HooksFeed].Backoff
+	outcome := p.Engine.Resume(ctx, p.watched(due))
+	p.log(ctx, *due.Attempt, outcome.Failure)
+	p.Engine.Gate.Close(ctx)
+	return outcome.Unsaved
 }
 
 func (p *Pass) visitAll(ctx context.Context) error {
@@ -195,6 +221,7 @@ func (p *Pass) watched(due Due) change.Change {
 	c.End = func(s *state.State, failure error) {
 		if failure == nil {
 			due.Commit(s)
+			s.EditPass(p.Feed.Name(), a.Ended, func(pass *state.Pass) { pass.Ran = a.Version })
 		}
 		p.editWatch(s, a.Target, func(watch *state.Watch) { watch.Seconds = max(0, a.Ended.Sub(a.Started).Seconds()) })
 		p.advance(s, failure == nil)
@@ -238,7 +265,7 @@ func (p *Pass) intact(s *state.State) bool {
 func (p *Pass) log(ctx context.Context, a state.Attempt, failure error) {
 	log := p.node.Logs.Hup.With("hook", a.Source)
 	next := "will retry on next iteration"
-	if p.Backoff.MaxRetries > 0 && p.Backoff.Parked(a.Move) {
+	if p.Backoff.MaxRetries > 0 && a.Failures > p.Backoff.MaxRetries {
 		next = "it has used up max_retries, and waits for new metadata"
 	} else if p.Backoff.Parked(a.Move) {
 		next = "it waits for the next update, or for `hpc-agent retry`"

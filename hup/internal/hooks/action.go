@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/hpc-agent/hpc-agent/hup/internal/feed"
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/move"
 	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
@@ -37,6 +38,10 @@ type action struct {
 	to       *jsondoc.Value
 	// catchUp has updates.configsets leave out the configs that are applied already.
 	catchUp bool
+	// move is set for updates.configsets, unless that only sets a new node up.
+	move *move.Move
+	// skipped means that the version changes nothing for this node.
+	skipped bool
 
 	log     *zap.SugaredLogger
 	attempt state.Attempt
@@ -64,6 +69,9 @@ func (a *action) due(open *state.Attempt) *feed.Due {
 	if due.Class == gate.Ordinary && a.trigger == PostAdd && last.Applied.Version == "" && !last.Wait.ForSlurm() {
 		due.Class = gate.FirstBoot
 	}
+	if h.Name == state.ConfigSetsHook {
+		a.addMove(due, open)
+	}
 	return due
 }
 
@@ -77,7 +85,7 @@ func (a *action) continues(open *state.Attempt, input string) bool {
 }
 
 func (a *action) begin(s *state.State) {
-	a.attempt.Old, a.attempt.New = a.from.id, a.node.Store.Blobs.Put(a.to)
+	a.attempt.Old, a.attempt.New, a.attempt.Undo.Rejected = a.from.id, a.node.Store.Blobs.Put(a.to), false
 	*s.Open(a.attempt.Target) = a.attempt
 	if a.hook.Name == state.ConfigSetsHook {
 		// A set that the setting has lost misses this update.
@@ -96,9 +104,7 @@ func (a *action) apply(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("its document cannot be saved: %w", err)
 	}
-	command := proc.Command{
-		Args: proc.Shell(a.hook.Action), User: a.hook.RunAs, Env: a.environment(exchange), Tag: a.attempt.ID, ResetScheduling: a.node.InWorker,
-	}
+	command := a.command(exchange)
 	if a.hook.Name == state.ConfigSetsHook {
 		return a.applyConfigSets(ctx, command)
 	}
@@ -111,6 +117,12 @@ func (a *action) apply(ctx context.Context) error {
 	fetched, inited := exchange.Inited(a.Reading.Stack, a.snapshot)
 	a.fetched, a.inited = fetched.Get(a.watched.Keys...), inited
 	return err
+}
+
+func (a *action) command(exchange node.Exchange) proc.Command {
+	return proc.Command{
+		Args: proc.Shell(a.hook.Action), User: a.hook.RunAs, Env: a.environment(exchange), Tag: a.attempt.ID, ResetScheduling: a.node.InWorker,
+	}
 }
 
 func (a *action) announce() {
@@ -157,6 +169,6 @@ func (a *action) commit(s *state.State) {
 	}
 	values{a.node, s}.setBlob(a.hook, a.attempt.New)
 	if a.hook.Name == state.ConfigSetsHook {
-		s.Values.UpdateSets = a.node.Settings.Updates.ConfigSets
+		s.Values.UpdateSets, s.LastUpdate = a.attempt.Way.Sets, a.move.Outcome()
 	}
 }

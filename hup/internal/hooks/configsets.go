@@ -36,7 +36,12 @@ func (a *action) applyConfigSets(ctx context.Context, surroundings proc.Command)
 	call := cfninit.Call{
 		Target: target, Resource: a.watched.Resource, ConfigSets: n.Settings.Updates.ConfigSets,
 		Fetch:  func(context.Context) (node.Fetched, error) { return fetched, nil },
-		Update: &cfninit.Update{Runner: within{n.Runner, surroundings}, CatchUp: a.catchUp},
+		Update: &cfninit.Update{Runner: within{n.Runner, surroundings}, CatchUp: a.catchUp, Move: a.move},
+	}
+	if a.move != nil {
+		if err := a.move.Begin(ctx, call.Update.Runner); err != nil {
+			return err
+		}
 	}
 	if err := cfninit.RequireInit(n, a.snapshot); err != nil {
 		return err

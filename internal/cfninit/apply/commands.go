@@ -25,6 +25,7 @@ func (b *build) commands(ctx context.Context) error {
 }
 
 func (b *build) command(ctx context.Context, c plan.Command) (ran bool, err error) {
+	written := Journalled(b.config, c)
 	if c.Defaults != nil {
 		if c, err = b.withDefaults(ctx, c); err != nil {
 			return false, err
@@ -41,6 +42,9 @@ func (b *build) command(ctx context.Context, c plan.Command) (ran bool, err erro
 		} else if err != nil {
 			return false, fmt.Errorf("test for Command %s: %w", c.Name, err)
 		}
+	}
+	if err := b.Journal.BeginCommand(ctx, written, c.Undo != nil); err != nil {
+		return false, err
 	}
 	if err = b.runLogged(ctx, "Command "+c.Name, b.prepare(c.Run, c.Dir, c.Env, c.RunAs)); err == nil {
 		b.log.Infof("Command %s succeeded", c.Name)

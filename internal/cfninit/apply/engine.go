@@ -14,6 +14,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
+	"github.com/hpc-agent/hpc-agent/internal/journal"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 )
@@ -33,6 +34,11 @@ type Engine struct {
 	Finished func(StepResult)
 	// SkipChecks leaves the plan's checks to a later call of Check.
 	SkipChecks bool
+	// Journal hears of each write before it is made. Foreign says that the plan is not from the node's own document.
+	Journal *journal.Journal
+	Foreign bool
+	// Landed is the end of each source's step.
+	Landed func(context.Context) error
 
 	// systemRoot moves the account files and the system's programs, for tests.
 	systemRoot string
@@ -59,7 +65,7 @@ func (e Engine) Run(ctx context.Context, planned plan.Plan) error {
 	e.Masker.Add(planned.Secrets...)
 	b := &build{Engine: e, log: e.Logs.Init, credentials: newCredentials(planned.Credentials, e.IMDS, e.Network.CfnDir)}
 	b.log.Info(banner("Starting build"))
-	err := b.runSets(ctx, planned.Sets)
+	err := b.journalled(ctx, planned)
 	if err == nil {
 		err = e.passChecks(ctx, planned)
 	}
@@ -125,6 +131,9 @@ func (b *build) runConfig(ctx context.Context, config *plan.Config) error {
 	b.log.Infof("Running config %s", config.Name)
 	b.heading("+", "Config "+config.Name)
 	b.config, b.changes = config, map[plan.Change]bool{}
+	if err := b.Journal.Reach(ctx, config.Name); err != nil {
+		return err
+	}
 	for _, section := range []func(context.Context) error{b.packages, b.groups, b.users, b.sources, b.files, b.commands, b.services} {
 		b.accounts = newAccounts(b.Runner, b.systemRoot)
 		if err := section(ctx); err != nil {

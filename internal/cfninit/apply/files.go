@@ -25,6 +25,8 @@ type fileWriter struct {
 	newMode uint32
 	// ahead has the drafts of the next files, in order.
 	ahead []drafted
+	// realFolders spares the journal a walk along each file's path.
+	realFolders map[string]string
 }
 
 func (b *build) files(ctx context.Context) error {
@@ -32,7 +34,7 @@ func (b *build) files(ctx context.Context) error {
 	if len(files) == 0 {
 		return nil
 	}
-	w := fileWriter{build: b, downloads: newQueue[*os.File](b), newMode: NewFileMode()}
+	w := fileWriter{build: b, downloads: newQueue[*os.File](b), newMode: NewFileMode(), realFolders: map[string]string{}}
 	defer w.downloads.close()
 	defer w.folders.close()
 	defer w.discardDrafts()
@@ -45,6 +47,9 @@ func (b *build) files(ctx context.Context) error {
 	}
 	for i, file := range files {
 		err := b.step(ctx, plan.Files, file.Path, func() (bool, error) {
+			if i == 0 {
+				w.keepAhead(ctx, files)
+			}
 			changed, err := w.file(ctx, files[i:])
 			b.warnOfLiveBackup(file.Path)
 			b.noteUnitChange(file.Path, changed)
@@ -70,13 +75,13 @@ func (w *fileWriter) file(ctx context.Context, remaining []plan.File) (changed b
 	if len(w.ahead) > 0 {
 		next := w.ahead[0]
 		w.ahead = w.ahead[1:]
-		return w.commit(next)
+		return w.commit(ctx, next)
 	}
 	owner, err := w.ownerOf(ctx, file)
 	if err != nil {
 		return false, err
 	} else if file.Link != "" {
-		return w.link(file, owner)
+		return w.link(ctx, file, owner)
 	}
 	var content io.ReadSeeker = strings.NewReader(file.Content)
 	if file.Source != "" {
@@ -89,12 +94,15 @@ func (w *fileWriter) file(ctx context.Context, remaining []plan.File) (changed b
 			return false, err
 		}
 	}
+	if err := w.keepIfNew(ctx, file.Path); err != nil {
+		return false, err
+	}
 	first, err := w.draft(file, content, owner)
 	if err != nil {
 		return false, err
 	}
 	w.draftAhead(ctx, first, remaining[1:])
-	return w.commit(first)
+	return w.commit(ctx, first)
 }
 
 func (w *fileWriter) ownerOf(ctx context.Context, file plan.File) (owner atomicfile.Attributes, err error) {
@@ -118,8 +126,12 @@ func render(downloaded *os.File, file plan.File) (io.ReadSeeker, error) {
 	return strings.NewReader(text), err
 }
 
-func (w *fileWriter) link(file plan.File, owner atomicfile.Attributes) (changed bool, err error) {
-	if LinkInPlace(file) {
+func (w *fileWriter) link(ctx context.Context, file plan.File, owner atomicfile.Attributes) (changed bool, err error) {
+	inPlace := LinkInPlace(file)
+	if err := w.keep(ctx, file.Path, inPlace, false); err != nil {
+		return false, err
+	}
+	if inPlace {
 		w.log.Infof("Symbolic link %s already exists", file.Path)
 		return false, nil
 	}
@@ -130,6 +142,7 @@ func (w *fileWriter) link(file plan.File, owner atomicfile.Attributes) (changed 
 	if err := target.Link(file.Link, owner.UID, owner.GID); err != nil {
 		return false, err
 	}
+	clear(w.realFolders)
 	w.folders.close() // the link may lie on the way to the open folder
 	return true, nil
 }

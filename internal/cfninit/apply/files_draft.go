@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -97,9 +96,13 @@ func (w *fileWriter) draftAhead(ctx context.Context, first drafted, following []
 	atomicfile.Flush(drafts...)
 }
 
-func (w *fileWriter) commit(d drafted) (changed bool, err error) {
+func (w *fileWriter) commit(ctx context.Context, d drafted) (changed bool, err error) {
 	if d.draft == nil {
-		return false, fixAttributes(d.path, d.wanted)
+		return false, w.fixAttributes(ctx, d.path, d.wanted)
+	}
+	if err := w.keep(ctx, d.path, false, false); err != nil {
+		d.draft.Discard()
+		return false, err
 	}
 	if err := d.draft.Commit(); err != nil {
 		return false, err
@@ -135,11 +138,11 @@ func hasContent(path string, content io.ReadSeeker) (bool, error) {
 		return false, nil // what cannot be read can still be replaced
 	}
 	defer old.Close()
-	return sameContent(old, info.Size(), content)
+	return atomicfile.SameContent(old, info.Size(), content)
 }
 
 // fixAttributes gives a file that keeps its content the owner and mode, if it lacks them.
-func fixAttributes(path string, wanted atomicfile.Attributes) error {
+func (w *fileWriter) fixAttributes(ctx context.Context, path string, wanted atomicfile.Attributes) error {
 	file, info, err := openInPlace(path)
 	if err != nil {
 		return err
@@ -147,31 +150,9 @@ func fixAttributes(path string, wanted atomicfile.Attributes) error {
 	defer file.Close()
 	has := atomicfile.AttributesOf(info)
 	satisfied := func(wanted, has int) bool { return wanted == atomicfile.Creator || wanted == has }
-	if has.Mode == wanted.Mode && satisfied(wanted.UID, has.UID) && satisfied(wanted.GID, has.GID) {
-		return nil
-	}
-	return wanted.Apply(file)
-}
-
-func sameContent(old io.Reader, oldSize int64, content io.ReadSeeker) (equal bool, err error) {
-	size, err := content.Seek(0, io.SeekEnd)
-	rewind := func() error {
-		_, err := content.Seek(0, io.SeekStart)
+	same := has.Mode == wanted.Mode && satisfied(wanted.UID, has.UID) && satisfied(wanted.GID, has.GID)
+	if err := w.keep(ctx, path, same, true); err != nil || same {
 		return err
 	}
-	if err = errors.Join(err, rewind()); err != nil || size != oldSize {
-		return false, err
-	}
-	const chunk = 128 << 10
-	ours, theirs := make([]byte, min(size, chunk)), make([]byte, min(size, chunk))
-	for ; size > 0; size -= chunk {
-		n := min(size, chunk)
-		if _, err := io.ReadFull(content, ours[:n]); err != nil {
-			return false, err
-		}
-		if _, err := io.ReadFull(old, theirs[:n]); err != nil || !bytes.Equal(ours[:n], theirs[:n]) {
-			return false, rewind()
-		}
-	}
-	return true, nil
+	return wanted.Apply(file)
 }

@@ -122,6 +122,6 @@ func contentDiffers(path string, content io.ReadSeeker) (bool, error) {
 		return false, err
 	}
 	defer old.Close()
-	equal, err := sameContent(old, info.Size(), content)
+	equal, err := atomicfile.SameContent(old, info.Size(), content)
 	return !equal && err == nil, err
 }

@@ -32,12 +32,17 @@ func (b *build) services(ctx context.Context) error {
 	return nil
 }
 
-// service counts as a change if it starts, stops or restarts something.
-func (b *build) service(ctx context.Context, service plan.Service) (changed bool, err error) {
+func (b *build) controls(service plan.Service) controls {
 	control := b.systemdControls(service)
 	if service.Manager == plan.SysVInit {
-		control = b.sysvinitControls(service.Name, control)
+		return b.sysvinitControls(service.Name, control)
 	}
+	return control
+}
+
+// service counts as a change if it starts, stops or restarts something.
+func (b *build) service(ctx context.Context, service plan.Service) (changed bool, err error) {
+	control := b.controls(service)
 	act := func(done string, commands ...proc.Command) (bool, error) {
 		for _, command := range commands {
 			if err := b.runTool(ctx, command); err != nil {
@@ -123,8 +128,12 @@ func (b *build) needsRestart(service plan.Service) bool {
 	})
 }
 
+func (b *build) systemctl() string {
+	return cmp.Or(b.program("/usr/bin/systemctl", "/bin/systemctl"), "systemctl")
+}
+
 func (b *build) systemdControls(service plan.Service) controls {
-	systemctl := cmp.Or(b.program("/usr/bin/systemctl", "/bin/systemctl"), "systemctl")
+	systemctl := b.systemctl()
 	verb := func(verb string) proc.Command { return tool(systemctl, verb, service.Name) }
 	restart := "reload-or-restart"
 	if b.needsRestart(service) {

@@ -53,7 +53,14 @@ func (b *build) source(ctx context.Context, source plan.Source, downloads *queue
 		return err
 	}
 	defer staged.Close()
-	return naming(source, staged.Land(ctx, b.unpackOptions(ctx, source)))
+	options := b.unpackOptions(ctx, source)
+	if b.Journal != nil {
+		options.Before = func(members []unpack.Landing) error { return b.keepMembers(ctx, source, members) }
+	}
+	if err := staged.Land(ctx, options); err != nil || b.Landed == nil {
+		return naming(source, err)
+	}
+	return b.Landed(ctx)
 }
 
 func (b *build) unpackOptions(ctx context.Context, source plan.Source) unpack.Options {

@@ -12,7 +12,7 @@ func Withdrawn(from, to []*Config) []*Config {
 	return without(from, to, keys{
 		pkg:     func(manager string, p Package) []string { return []string{manager + " " + p.Name} },
 		source:  func(s Source) []string { return []string{path.Clean(s.Destination)} },
-		command: func(c Command) []string { return []string{"name " + c.Name, "text " + c.text()} },
+		command: func(c Command) []string { return []string{"name " + c.Name, "text " + c.Text()} },
 	})
 }
 
@@ -24,11 +24,12 @@ func Introduced(from, to []*Config) []*Config {
 			return []string{manager + " " + p.Name + " " + strings.Join(p.Versions, " ")}
 		},
 		source:  func(s Source) []string { return []string{path.Clean(s.Destination) + " " + s.URL + s.Path + s.SHA256} },
-		command: func(c Command) []string { return []string{c.text()} },
+		command: func(c Command) []string { return []string{c.Text()} },
 	})
 }
 
-func (c Command) text() string {
+// Text is what makes two commands the same, whatever their names.
+func (c Command) Text() string {
 	if c.Defaults != nil && c.Run.isEmpty() {
 		return strings.TrimSpace(c.Defaults.String())
 	}

@@ -120,9 +120,11 @@ func (t Target) explain(err error) error {
 	return fmt.Errorf("write %s: %w", t.path(), err)
 }
 
+const draftPrefix = ".hpc-agent-"
+
 // The name is hidden and has no extension, so that no conf.d folder loads it.
 func (t Target) pendingName() string {
-	prefix := ".hpc-agent-"
+	prefix := draftPrefix
 	if t.Traceable {
 		prefix = "." + t.Name + "-"
 	}

@@ -149,3 +149,6 @@ func RemoveLeftovers(path string) {
 		}
 	}
 }
+
+// RemoveDrafts deletes the temporary files that killed writes have left in a folder. Those of Traceable writes stay.
+func RemoveDrafts(dir string) { RemoveLeftovers(filepath.Join(dir, draftPrefix[1:])) }

@@ -46,6 +46,12 @@ func Final(err error) error { return finalError{err} }
 // Throttled marks an error that asks for patience.
 func Throttled(err error) error { return throttledError{err} }
 
+// IsThrottled reports whether err was marked Throttled.
+func IsThrottled(err error) bool {
+	_, throttled := errors.AsType[throttledError](err)
+	return throttled
+}
+
 // IsFinal reports whether err was marked Final or is a certificate that failed verification.
 func IsFinal(err error) bool {
 	_, final := errors.AsType[finalError](err)
@@ -95,7 +101,7 @@ func (t *Tries) Again(err error) bool {
 	t.made++
 	t.Delay = p.Delay(t.made)
 	past := func(since time.Time, limit time.Duration) bool { return limit > 0 && time.Since(since)+t.Delay > limit }
-	if _, throttled := errors.AsType[throttledError](err); !throttled {
+	if !IsThrottled(err) {
 		t.failed++
 	} else if t.throttled = cmp.Or(t.throttled, time.Now()); past(t.throttled, p.MaxThrottled) {
 		return false

@@ -24,6 +24,11 @@ func (s *Staged) Land(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	if options.Before != nil {
+		if err := s.announce(destination, members, options); err != nil {
+			return err
+		}
+	}
 	if err := os.MkdirAll(destination, 0o777); err != nil {
 		return err
 	}
@@ -80,6 +85,9 @@ func (w *writer) enter(name string) error {
 }
 
 func (w *writer) write(m member) error {
+	if m.inPlace {
+		return nil
+	}
 	if err := w.enter(filepath.Dir(m.name)); err != nil {
 		return err
 	}

@@ -42,6 +42,8 @@ type member struct {
 	modTime time.Time
 	// size and offset place a regular file's content in the spool.
 	size, offset int64
+	// inPlace means that writing it would change nothing.
+	inPlace bool
 }
 
 type visitor func(m member, content io.Reader) error

@@ -33,6 +33,8 @@ type Options struct {
 	StripTop bool
 	// Owners, if set, gives the ids for a tar member's owner. Otherwise members belong to the caller.
 	Owners func(Owner) (uid, gid int, err error)
+	// Before, if set, hears of all members before the first one lands. Those that are in place are then not written.
+	Before func([]Landing) error
 }
 
 // Extract unpacks archive into destination, which is made if need be. The format is told from the bytes.
