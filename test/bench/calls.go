@@ -161,11 +161,14 @@ func (b *bench) compare(c call, sides []side) []cost {
 func (b *bench) sample(c call, s side) cost {
 	out := filepath.Join(b.work, "out")
 	check(os.RemoveAll(out))
-	for _, folder := range []string{"lib", "log"} {
-		own := filepath.Join(b.work, s.name, folder)
+	for folder, own := range map[string]string{
+		"/var/lib": filepath.Join(b.work, s.name, "lib"), "/var/log": filepath.Join(b.work, s.name, "log"),
+		"/run/hpc-agent": "/run/bench-" + s.name, // it has a copy of the state
+	} {
 		check(os.MkdirAll(own, 0o755))
-		check(syscall.Mount(own, "/var/"+folder, "", syscall.MS_BIND, ""))
-		defer func() { check(syscall.Unmount("/var/"+folder, syscall.MNT_DETACH)) }()
+		check(os.MkdirAll(folder, 0o755))
+		check(syscall.Mount(own, folder, "", syscall.MS_BIND, ""))
+		defer func() { check(syscall.Unmount(folder, syscall.MNT_DETACH)) }()
 	}
 	if c.prepare != nil {
 		c.prepare()

@@ -15,6 +15,7 @@ func (b *bench) growth() {
 		{b.files(200, 50), b.files(2000, 500)},
 		{b.download(20), b.download(200)},
 		{b.archives(1, 32), b.archives(1, 320)},
+		{b.hooks(3), b.hooks(30)},
 		{b.hooks(30), b.hooks(300)},
 		{b.reports(1000), b.reports(10_000)},
 		{b.history(100), b.history(1000)},
@@ -30,6 +31,9 @@ func (b *bench) growth() {
 func forgetState() {
 	check(os.RemoveAll("/var/lib/hpc-agent"))
 	check(os.RemoveAll("/var/lib/cfn-hup"))
+	for _, path := range value(filepath.Glob("/run/hpc-agent/*")) {
+		check(os.RemoveAll(path))
+	}
 }
 
 // hooks all fire, in one pass.
@@ -66,6 +70,7 @@ func (b *bench) history(count int) call {
 		prepare: func() {
 			forgetState()
 			check(os.Mkdir("/var/lib/hpc-agent", 0o755))
+			check(os.WriteFile("/var/lib/hpc-agent/state.json", []byte(`{"version": 2, "data": {"sequence": 1}}`), 0o644))
 			check(os.WriteFile("/var/lib/hpc-agent/history.jsonl", []byte(strings.Repeat(entry, count)), 0o644))
 		},
 	}

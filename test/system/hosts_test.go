@@ -130,13 +130,13 @@ func TestRunSurvivesItsStateDisk(t *testing.T) {
 				m.sh(c.mend)
 				m.expectApplied("2")
 
-				// The action's success cannot be recorded, so it is repeated: once, when it can be.
+				// The run folder keeps the success that the disk cannot take, so the action is not repeated.
 				m.sh("touch /run/spoil")
 				m.release("3")
 				m.await("status to name the cause", complains)
 				m.awaitPolls(3)
 				m.sh(c.mend)
-				m.expectApplied("2", "3", "3")
+				m.expectApplied("2", "3")
 
 				m.sh(fmt.Sprint("kill ", run.cmd.Process.Pid))
 				run.succeed()
@@ -145,7 +145,7 @@ func TestRunSurvivesItsStateDisk(t *testing.T) {
 				run = m.start("exec hpc-agent run --skip install")
 				m.awaitText(run.output, c.reason)
 				m.sh(c.mend)
-				m.expectApplied("2", "3", "3", "4")
+				m.expectApplied("2", "3", "4")
 			})
 		})
 	}

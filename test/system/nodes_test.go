@@ -107,7 +107,7 @@ func (n *pclusterNode) bootWithUpdateBeforeFinalize(mode string) {
 	n.await("the service to stand by", func() bool { return strings.HasPrefix(n.property("hpc-agent", "StatusText"), "Standing by") })
 
 	n.sh("rm /run/hold-finalize")
-	n.awaitText("/var/lib/hpc-agent/loop-run.json", "activity")
+	n.await("the runner to show itself", func() bool { return n.succeeds(`grep -qs '"role": *"run"' /run/hpc-agent/state-*.json`) })
 	// Elsewhere, starting the runner is Chef's way to say that the node is ready.
 	if n.kind == "head" || mode == "service" {
 		expectNoUpdate()
