@@ -79,6 +79,12 @@ config/commands/start
     (with only TOKEN; if this succeeds: touch /NODE/tested)
 config/services/systemd/app
     enable; restart after a change to /NODE/app.conf
+
+Could not be taken back, after a failed update or a rollback:
+    config/packages/yum: packages stay: munge, slurm 23.11
+    config/groups/app: a group stays
+    config/users/app: a user stays
+    config/commands/start: it has no undo
 `, strings.ReplaceAll(result.Stdout, n.Dir, "/NODE"))
 	after, _ := filepath.Glob(n.Path("*"))
 	assert.Equal(t, before, after)
@@ -136,6 +142,7 @@ func TestPlanGivesAllFindingsWithTheirPlaces(t *testing.T) {
           files: {a: {content: x}}
           commands: {a: {comand: x}}
         functions: {commands: {a: {command: !Sub "touch $NODE/${Name}"}}}
+Parameters: {Name: {Type: String}}
 `)
 	const init = "Resources.Node.Metadata.AWS::CloudFormation::Init."
 	output := runPlan(n, 2, "--metadata", path, "--configsets", "bad")
@@ -149,8 +156,7 @@ func TestPlanGivesAllFindingsWithTheirPlaces(t *testing.T) {
 	assert.Len(t, runPlan(n, 2, "--metadata", path, "--strict").Warnings, 1)
 
 	output = runPlan(n, 0, "--metadata", path, "--resource", "Node", "--configsets", "functions", "--strict")
-	assert.Equal(t, []string{path + ":11: " + init + "functions.commands.a.command: unresolved CloudFormation function Fn::Sub: needs Name;" +
-		" the template does not declare Name (for the shell's variable write ${!Name})"}, output.Unresolved)
+	assert.Equal(t, []string{path + ":11: " + init + "functions.commands.a.command: unresolved CloudFormation function Fn::Sub: needs Name"}, output.Unresolved)
 	assert.Contains(t, output.Steps[0].Summary, "/<unresolved Name>")
 	assert.Contains(t, n.Expect(1, "cfn-init", "-c", "functions", path).Stderr, "unresolved CloudFormation function")
 
@@ -161,7 +167,8 @@ func TestPlanGivesAllFindingsWithTheirPlaces(t *testing.T) {
 func TestPlanListsHooksWithoutADocument(t *testing.T) {
 	t.Parallel()
 	n := clitest.NewNode(t)
-	assert.JSONEq(t, `{"configs": [], "steps": [], "hooks": [], "unresolved": [], "errors": [], "warnings": []}`, n.Expect(0, "plan", "--json").Stdout)
+	assert.JSONEq(t, `{"configs": [], "steps": [], "hooks": [], "unresolved": [], "errors": [], "warnings": [],
+		"irreversible": [], "removed": [], "left": []}`, n.Expect(0, "plan", "--json").Stdout)
 	n.Write("cfn/cfn-hup.conf", "[main]\nstack=demo\n")
 	n.Write("cfn/hooks.d/a.conf", "[reload]\ntriggers=post.update\npath=Resources.Node.Metadata\naction=date +%s\nrunas=root\n")
 	assert.Equal(t, []map[string]any{{

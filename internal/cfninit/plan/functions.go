@@ -40,7 +40,7 @@ func (i item) recordFunction(name string, call *jsondoc.Value) {
 		}
 	}
 	for _, failure := range needs.Faults {
-		i.warnf("CloudFormation would fail here: %s", failure)
+		i.warnf(wouldFail+"%s", failure)
 	}
 	for _, value := range needs.Values {
 		noteFirstUse(i.d.missing, value, i.at)

@@ -38,11 +38,13 @@ type Case struct {
 
 // Try reads the given config sets, or else "default". With accounts it also checks owners and groups.
 func Try(snapshot metadata.Snapshot, configSets []string, accounts Accounts) Trial {
-	return try(snapshot, func(d *document) {
+	trial := try(snapshot, func(d *document) {
 		if d.read(configSets); accounts != nil && d.thorough {
 			d.checkOwners(accounts)
 		}
 	})
+	trial.addLint(lint(snapshot))
+	return trial
 }
 
 // Check is NewPlan and Refuse for every config that some set can run.
@@ -51,6 +53,7 @@ func Check(snapshot metadata.Snapshot) fault.Report {
 	if !snapshot.HasInit() {
 		return fault.Report{Errors: trial.refused, Warnings: trial.Report.Warnings} // it is there for hooks alone
 	}
+	trial.Report.Warnings = append(trial.Report.Warnings, lint(snapshot).Warnings...)
 	trial.Report.Errors = slices.Concat(trial.Report.Errors, trial.refused, trial.refusal())
 	return trial.Report
 }

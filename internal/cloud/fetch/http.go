@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"net/http/cookiejar"
 	"net/url"
+	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 	"github.com/klauspost/compress/zlib"
 
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
+	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/version"
@@ -134,19 +137,41 @@ func (d *download) receive(response *http.Response) error {
 	}
 	promised := promiseOf(response)
 	// S3's checksum is of the object as it was stored, so that is what it must stay.
-	if !d.Decode || promised.checksum != nil {
-		return d.store(promised, copyFrom(response.Body))
-	}
-	var decoded io.Reader
-	var err error
 	encoding := strings.ToLower(response.Header.Get("Content-Encoding"))
-	switch encoding {
-	case "gzip", "x-gzip":
-		decoded, err = gzip.NewReader(response.Body)
-	case "deflate":
-		decoded, err = zlib.NewReader(response.Body)
-	default:
+	switch {
+	case !d.Decode || promised.checksum != nil || !slices.Contains([]string{"gzip", "x-gzip", "deflate"}, encoding):
 		return d.store(promised, copyFrom(response.Body))
+	case d.SHA256 != "":
+		return d.storeEitherForm(promised, encoding, response.Body)
+	}
+	return d.storeDecoded(encoding, response.Body)
+}
+
+// storeEitherForm lets the digest decide: one server calls a .tgz gzip-encoded, and another compresses a text unasked.
+func (d *download) storeEitherForm(promised promise, encoding string, body io.Reader) error {
+	d.result = Result{}
+	mismatch := d.store(promised, copyFrom(body))
+	if mismatch == nil || d.result.SHA256 == "" {
+		return mismatch
+	}
+	encoded, err := atomicfile.Scratch(os.TempDir())
+	if err != nil {
+		return err
+	}
+	defer encoded.Close()
+	size, err := io.Copy(encoded, io.NewSectionReader(d.target, 0, d.result.Size))
+	if err != nil {
+		return err
+	}
+	return d.storeDecoded(encoding, io.NewSectionReader(encoded, 0, size))
+}
+
+func (d *download) storeDecoded(encoding string, body io.Reader) (err error) {
+	var decoded io.Reader
+	if encoding == "deflate" {
+		decoded, err = zlib.NewReader(body)
+	} else {
+		decoded, err = gzip.NewReader(body)
 	}
 	if err != nil {
 		return fmt.Errorf("the server calls its reply %s: %w", encoding, err)

@@ -53,6 +53,8 @@ func (t *Template) resolve(v *jsondoc.Value, budget *int) *jsondoc.Value {
 	result := Clone(t.call(name, resolved.Get(name)))
 	if result == nil {
 		return &resolved
+	} else if t.isNoValue(result) {
+		return nil
 	}
 	*budget -= t.adopt(result, v.Line)
 	return result
@@ -74,7 +76,15 @@ func (t *Template) resolveArgument(name string, argument *jsondoc.Value, budget 
 			}
 		}
 	}
+	if name == "Fn::FindInMap" && len(list.Items) == 4 && argument.Items[3].Get("DefaultValue") != nil && list.Items[3].Get("DefaultValue") == nil {
+		list.Items[3].Set("DefaultValue", t.noValue())
+	}
 	return list
+}
+
+func (t *Template) isNoValue(v *jsondoc.Value) bool {
+	name, argument := Function(v)
+	return name == "Ref" && Text(argument) == string(t.dialect)+"NoValue"
 }
 
 func (t *Template) noValue() *jsondoc.Value {
@@ -101,10 +111,10 @@ func (t *Template) adopt(v *jsondoc.Value, line int) int {
 
 // Branch follows Fn::If to the very node that applies, so that it can be edited.
 func (t *Template) Branch(v *jsondoc.Value) *jsondoc.Value {
-	name, argument := Function(v)
-	if name == "Ref" && Text(argument) == string(t.dialect)+"NoValue" {
+	if t.isNoValue(v) {
 		return nil
 	}
+	name, argument := Function(v)
 	if choice := Items(argument); name == "Fn::If" && len(choice) == 3 {
 		switch t.choose(Text(choice[0])) {
 		case yes:
@@ -169,7 +179,9 @@ func (t *Template) asList(v *jsondoc.Value) *jsondoc.Value {
 }
 
 func pick(index *jsondoc.Value, items []*jsondoc.Value) *jsondoc.Value {
-	mayVanish := func(item *jsondoc.Value) bool { return IsFunction(item) && item.Get("Fn::If") != nil }
+	mayVanish := func(item *jsondoc.Value) bool {
+		return IsFunction(item) && (item.Get("Fn::If") != nil || len(Items(item.Get("Fn::FindInMap"))) == 4)
+	}
 	i, err := strconv.Atoi(Text(index))
 	if err != nil || i < 0 || i >= len(items) || slices.ContainsFunc(items[:i], mayVanish) {
 		return nil
@@ -243,17 +255,18 @@ func (t *Template) subParts(pattern string, variables *jsondoc.Value) (parts []*
 func scanSub(text string, literal, variable func(string)) {
 	for {
 		before, rest, opened := strings.Cut(text, "${")
+		if escaped, isEscape := strings.CutPrefix(rest, "!"); isEscape {
+			literal(before + "${")
+			text = escaped // only the opening is escaped: ${!DIR:-${Share}} has a variable
+			continue
+		}
 		name, after, closed := strings.Cut(rest, "}")
 		if !opened || !closed {
 			literal(text)
 			return
 		}
 		literal(before)
-		if escaped, ok := strings.CutPrefix(name, "!"); ok {
-			literal("${" + escaped + "}")
-		} else {
-			variable(strings.TrimSpace(name))
-		}
+		variable(strings.TrimSpace(name))
 		text = after
 	}
 }

@@ -90,10 +90,7 @@ func (t *Template) supplyOther(argument Argument, names []string, report *fault.
 
 // otherNames lists what can be given besides the parameters.
 func (t *Template) otherNames() []string {
-	names := []string{zonesName}
-	for _, pseudo := range []string{"AccountId", "NotificationARNs", "Partition", "Region", "StackId", "StackName", "URLSuffix"} {
-		names = append(names, string(t.dialect)+pseudo)
-	}
+	names := append(t.pseudoNames(), zonesName)
 	for _, name := range Keys(t.Root.Get("Parameters")) {
 		if t.online(name) {
 			names = append(names, name+storedSuffix)
@@ -107,6 +104,13 @@ func (t *Template) otherNames() []string {
 			names = append(names, Text(choice[0]))
 		}
 	})
+	return names
+}
+
+func (t *Template) pseudoNames() (names []string) {
+	for _, pseudo := range []string{"AccountId", "NotificationARNs", "Partition", "Region", "StackId", "StackName", "URLSuffix"} {
+		names = append(names, string(t.dialect)+pseudo)
+	}
 	return names
 }
 
