@@ -22,7 +22,7 @@ func (c *clusterApp) commonFlags(command *cobra.Command) {
 		return nil
 	})
 	flags.StringVar(&c.region, "region", "", "the `REGION` (default: the file's, the node's or the AWS CLI's; on Alibaba Cloud $"+ehpc.RegionVariable+")")
-	flags.StringVar(&c.alibaba.ROSEndpoint, "ros-endpoint", "", "`HOST` or URL of Alibaba Cloud's ROS (default $"+ehpc.ROSEndpointVariable+", else the public one)")
+	flags.StringVar(&c.alibaba.ROSEndpoint, "ros-endpoint", "", "`HOST` or URL of Alibaba Cloud's ROS (default $"+ehpc.ROSEndpointVariable+", else the public one for $"+ehpc.AccountTypeVariable+")")
 	flags.StringVar(&c.alibaba.EHPCEndpoint, "ehpc-endpoint", "", "`HOST` or URL of Alibaba Cloud's E-HPC (default $"+ehpc.EHPCEndpointVariable+", else the public one)")
 	flags.Var((*duration)(&c.runner.Poll), "poll-interval", "time between two looks at an operation")
 }

@@ -70,7 +70,7 @@ func (c *clusterApp) logsCommand() *cobra.Command {
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&query.Node, "node", "", "the `NODE`: an instance id, a host name, a private address, or head (default: the head node)")
+	flags.StringVar(&query.Node, "node", "", "the `NODE`: an instance id, a Slurm name, a host name, a private address, or head (default: the head node)")
 	flags.StringVar(&query.Stream, "stream", "", "only the log of this `NAME`, such as chef-client, cfn-init or clustermgtd")
 	flags.BoolVar(&query.Follow, "follow", false, "keep printing new lines until Ctrl-C")
 	durationFlag(command, &query.Since, "since", "leave out lines older than this")

@@ -86,7 +86,10 @@ func (g *clusterGateway) count(action string) int {
 }
 
 func (g *clusterGateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(r.Body)
+	body, err := io.ReadAll(r.Body)
+	if err != nil { // the command was interrupted
+		return
+	}
 	service := strings.Split(r.Header.Get("Authorization"), "/")[3]
 	_, name, isJSON := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
 	form, _ := url.ParseQuery(string(body))

@@ -140,6 +140,7 @@ func TestClusterOperationsAgainstMoto(t *testing.T) {
 	config.HTTPClient = http.DefaultClient
 	for name, test := range map[string]func(*testing.T, operator){
 		"stop and start": clusterStopAndStart, "nodes": clusterNodes, "logs": clusterLogs, "update": clusterUpdateWithAStop, "failed create": clusterFailedCreate,
+		"logs by Slurm name": clusterLogsBySlurmName,
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := operator{clitest.NewNode(t), newClusterGateway(t, *config.BaseEndpoint), config}
@@ -228,10 +229,11 @@ func clusterLogs(t *testing.T, o operator) {
 	head, compute, group := o.launch("told", "HeadNode", 1)[0], o.launch("told", "Compute", 1)[0], stacks.LogGroup("told")
 	o.addPclusterStack("told", head)
 	ofHead := "ip-" + strings.ReplaceAll(head.PrivateIP, ".", "-") + "." + head.ID + "."
+	ofCompute := "ip-" + strings.ReplaceAll(compute.PrivateIP, ".", "-")
 	o.log(group, ofHead+"chef-client", "one", "two", "three", "four", "five")
 	o.log(group, ofHead+"cfn-init", "\x1b[2Jinit")
 	o.log(group, ofHead+"slurmctld", "controller")
-	o.log(group, "main-st-small-1."+compute.ID+".chef-client", "on compute")
+	o.log(group, ofCompute+"."+compute.ID+".chef-client", "on compute")
 	o.log(stacks.LogGroup("told-2"), ofHead+"chef-client", "another cluster's")
 	messages := func(flags string) (all []string) {
 		var result struct{ Events []struct{ Message string } }
@@ -244,12 +246,12 @@ func clusterLogs(t *testing.T, o operator) {
 	chef := []string{"one", "two", "three", "four", "five"}
 	assert.Equal(t, chef, messages("--stream chef-client"))
 	assert.Len(t, messages(""), 7)
-	for _, node := range []string{compute.ID, compute.PrivateIP, "main-st-small-1"} {
+	for _, node := range []string{compute.ID, compute.PrivateIP, ofCompute} {
 		assert.Equal(t, []string{"on compute"}, messages("--node "+node))
 	}
 	assert.NotContains(t, o.do(0, "logs told --stream cfn-init", "[2Jinit").Stdout, "\x1b")
 	o.do(1, "logs told --stream chef-clint", `did you mean "chef-client"`)
-	o.do(1, "logs told --node i-0", "main-st-small-1")
+	o.do(1, "logs told --node i-0", ofCompute)
 	o.deny("logs:GetLogEvents", func() { o.do(1, "logs told", "logs:GetLogEvents") })
 
 	follow := o.Start(o.args("logs told --stream clustermgtd --follow")...)

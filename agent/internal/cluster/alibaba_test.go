@@ -48,9 +48,9 @@ func TestAlibabaTemplateWithoutNoEchoOrOutputs(t *testing.T) {
 	u.do(2, "create demo -f ros.yaml", "Parameters.Login: has no value")
 	u.do(0, "create demo -f ros.yaml --json --param Login="+password, `"ClusterId": "ehpc-demo"`, `"SecurityGroupId": "sg-fake"`)
 	u.do(0, "update demo -f ros.yaml", "No changes.")
-	u.do(2, "update demo -f ros.yaml --param Login=Sw0rd-other", "Password: cannot change")
+	u.do(0, "update demo -f ros.yaml --param Login=Sw0rd-other", "Password: stays as it was")
 	cloud.Set(alibaba.Faults{Fail: "cannot use " + password})
-	u.do(1, "update demo -f ros.yaml --param Note=Later", "ended as ROLLBACK_COMPLETE", "Root cause: Hpc: cannot use ****")
+	u.do(1, "update demo -f ros.yaml --param Note=Later --param Login="+password, "ended as ROLLBACK_COMPLETE", "Root cause: Hpc: cannot use ****")
 	u.do(0, "update demo -f ros.yaml --param Note=Later", "UPDATE_COMPLETE")
 	cloud.Set(alibaba.Faults{Fail: "second failure"})
 	u.do(1, "update demo -f ros.yaml --param Note=Last", "second failure") // the lingering UPDATE_COMPLETE is not this update's

@@ -51,7 +51,7 @@ func TestTheUnfamiliarIsOnlyAWarningForANewerRelease(t *testing.T) {
 
 func TestWhatParallelClusterAcceptsIsAccepted(t *testing.T) {
 	u := newUser(t)
-	u.edit("slurm.yaml", "MaxCount: 10", `MaxCount: " 10"`+"\n          Efa: {Enabled: yes}",
+	u.edit("slurm.yaml", "MaxCount: 10", `MaxCount: " 10"`+"\n          Efa: {Enabled: no}",
 		"InstanceType: c6i.large", "CapacityReservationTarget: {CapacityReservationId: cr-0123456789abcdef0}")
 	u.Write("slurm.yaml", "\ufeff"+strings.ReplaceAll(u.Read("slurm.yaml"), "\n", "\r\n"))
 	assert.Empty(t, u.validate(0, "-f slurm.yaml").Warnings)

@@ -44,9 +44,16 @@ func TestPublicFilesRenderIntact(t *testing.T) {
 		original, flags := parse(t, string(text)), "-f "+file
 		if strings.Contains(file, "/example.") {
 			flags += " --params " + ros + "/params.json"
+			original.Get("Parameters", "Password").Set("NoEcho", parse(t, "true"))
+		}
+		// These two are tests of ParallelCluster's schema, and its validators refuse them.
+		if count := map[string]int{"config-awsbatch-simple.yaml": 2, "config-slurm-full.yaml": 9}[filepath.Base(file)]; count > 0 {
+			assert.Len(t, u.validate(2, flags).Errors, count, file)
+			flags += " --suppress-validators ALL"
 		}
 		warnings := slices.DeleteFunc(u.validate(0, flags).Warnings, func(warning string) bool {
-			return strings.Contains(warning, "default role may not") || strings.Contains(warning, "Ssh.KeyName: was removed in release 3.15")
+			return strings.Contains(warning, "default role may not") || strings.Contains(warning, ": release 3.") ||
+				strings.Contains(warning, "Ssh.KeyName: was removed in release 3.15")
 		})
 		rendered := parse(t, u.do(0, "render demo "+flags).Stdout)
 		switch name := filepath.Base(file); {
@@ -81,7 +88,7 @@ func TestProviderURLOfEachPartition(t *testing.T) {
 		"us-iso-east-1": "c2s.ic.gov", "us-isob-east-1": "sc2s.sgov.gov", "eusc-de-east-1": "amazonaws.eu",
 	} {
 		u.do(0, "render demo -f slurm.yaml --region "+region,
-			`"https://`+region+"-aws-parallelcluster.s3."+region+"."+domain+`/parallelcluster/3.15.1/templates/custom_resource/cluster.yaml"`)
+			`"https://`+region+"-aws-parallelcluster.s3."+region+"."+domain+`/parallelcluster/3.16.2/templates/custom_resource/cluster.yaml"`)
 	}
 	u.do(0, "render demo -f slurm.yaml --lambda-role arn:aws:iam::1:role/r --validation-failure-level WARNING", "${AWS::URLSuffix}",
 		`"CustomLambdaRole": "arn:aws:iam::1:role/r"`, `"ValidationFailureLevel": "WARNING"`, "LogGroupArn", "LambdaLayerArn", `"${HOME}"`)
@@ -112,7 +119,7 @@ func TestAllFaultsOfATemplate(t *testing.T) {
 	found := u.validate(2, "-f template.yaml --params params.json")
 	assertFindings(t, found.Errors, "params.json:2: Nodes", `params.json:3: Nmae: the template has no such parameter; did you mean "Name"`,
 		"template.yaml:9: Resources.Provider: depends on itself", "template.yaml:18: Resources.Cluster.Properties.ServiceTimeout", `template.yaml:22: `)
-	assertFindings(t, found.Warnings, "template.yaml:6: Parameters.Subnet: has no value")
+	assertFindings(t, found.Warnings, "template.yaml:6: Parameters.Subnet: has no value", "release 3.14.0 cannot create")
 }
 
 func TestParameterFilesInEveryForm(t *testing.T) {

@@ -35,7 +35,7 @@ type Node struct {
 
 // LogQuery says which logs to read.
 type LogQuery struct {
-	// Node is an instance id, a host name, a private address or "head". Stream is a log's name, such as chef-client.
+	// Node is an instance id, a Slurm name, a host name, a private address or "head". Stream is a log's name, such as chef-client.
 	Node, Stream string
 	// Since leaves out older lines, unless it is zero.
 	Since  time.Duration

@@ -15,6 +15,7 @@ import (
 )
 
 // A verdict is what ParallelCluster 3.14.2's own code said of a configuration, or of an update.
+// It is that of the schema or the update policy; the validators were not run.
 type verdict struct {
 	Valid, Allowed        bool
 	Slip                  string
@@ -37,7 +38,7 @@ func TestValidateAgreesWithParallelCluster(t *testing.T) {
 	u := newUser(t)
 	for i, v := range verdicts(t, "configs.jsonl") {
 		u.Write("case.json", string(v.Config))
-		result := u.Run(u.args("validate demo -f case.json --pcluster-version 3.14.2")...)
+		result := u.Run(u.args("validate demo -f case.json --pcluster-version 3.14.2 --suppress-validators ALL")...)
 		assert.Equal(t, map[bool]int{true: 0, false: 2}[v.Valid], result.Code, "line %d %s\n%s", i+1, v.Slip, result.Stderr)
 	}
 }
@@ -53,7 +54,7 @@ func TestUpdateAgreesWithParallelCluster(t *testing.T) {
 			}
 			deployed = string(v.Before)
 			u.Write("case.json", deployed)
-			u.do(0, "create demo -f case.json --pcluster-version 3.14.2")
+			u.do(0, "create demo -f case.json --pcluster-version 3.14.2 --suppress-validators ALL")
 		}
 		u.Write("case.json", string(v.After))
 		result := u.Run(u.args("update demo -f case.json --dry-run")...)

@@ -26,11 +26,13 @@ const (
 type Table struct {
 	api  awsenv.API
 	name string
+	// slurmName is that of a second table, which has an item for each Slurm node.
+	slurmName string
 }
 
 // New makes no request. config comes from awsenv.Network.Config.
 func New(config aws.Config, policy retry.Policy, cluster string) Table {
-	return Table{awsenv.API{Config: config, Retry: policy}, "parallelcluster-" + cluster}
+	return Table{awsenv.API{Config: config, Retry: policy}, "parallelcluster-" + cluster, "parallelcluster-slurm-" + cluster}
 }
 
 func newClient(api awsenv.API) *dynamodb.Client {
@@ -69,6 +71,13 @@ func (t Table) get(ctx context.Context, id string) (item, error) {
 		return nil, err
 	}
 	return reply.Item, nil
+}
+
+// InstanceOf is the last instance that had a Slurm node's name, even one that is gone, or "".
+func (t Table) InstanceOf(ctx context.Context, node string) (string, error) {
+	t.name = t.slurmName
+	found, err := t.get(ctx, node)
+	return textOf(found["InstanceId"]), err
 }
 
 // Applied is a node's CLUSTER_CONFIG item, which Chef writes at the end of its boot and of each update.

@@ -43,7 +43,10 @@ func (p *Provider) connect() (err error) {
 	if p.region = cmp.Or(p.env.Region, os.Getenv(RegionVariable)); !cluster.IsName(p.region, "-", 63) {
 		return fault.Inputf("give --region or set %s, to a region such as cn-hangzhou", RegionVariable)
 	}
-	ros := cmp.Or(p.options.ROSEndpoint, os.Getenv(ROSEndpointVariable), "ros.aliyuncs.com")
+	ros, err := rosEndpoint(cmp.Or(p.options.ROSEndpoint, os.Getenv(ROSEndpointVariable)), os.Getenv(AccountTypeVariable))
+	if err != nil {
+		return err
+	}
 	if p.ros, err = newService("ROS", ros, "2019-09-10", http.MethodPost); err != nil {
 		return err
 	}
@@ -53,6 +56,19 @@ func (p *Provider) connect() (err error) {
 	}
 	p.credential = providers.NewDefaultCredentialsProvider()
 	return nil
+}
+
+// rosEndpoint goes by the site where the account was opened, whatever the region.
+func rosEndpoint(named, accountType string) (string, error) {
+	switch kind := strings.ToLower(strings.TrimSpace(accountType)); {
+	case named != "":
+		return named, nil
+	case kind == "" || kind == "domestic":
+		return "ros.aliyuncs.com", nil
+	case kind == "international":
+		return "ros-intl.aliyuncs.com", nil
+	}
+	return "", fault.Inputf("%s is %q; set it to Domestic or International", AccountTypeVariable, accountType)
 }
 
 func newService(name, endpoint, version, method string) (service, error) {

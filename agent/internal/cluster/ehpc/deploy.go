@@ -20,7 +20,7 @@ import (
 
 // request is what CreateStack and UpdateStack have in common. Its token serves every retry.
 func (p *Provider) request(t *template.Template) query {
-	q := query{"TemplateBody": template.Compact(t.Root), "ClientToken": cluster.NewToken(), "DisableRollback": strconv.FormatBool(p.env.NoRollback)}
+	q := query{"TemplateBody": template.Compact(t.Root), "ClientToken": cluster.NewToken()}
 	q["TimeoutInMinutes"] = strconv.Itoa(rosTimeout(p.env.Timeout))
 	for i, name := range slices.Sorted(maps.Keys(t.Given)) {
 		q[fmt.Sprintf("Parameters.%d.ParameterKey", i+1)] = name
@@ -64,6 +64,7 @@ func (p *Provider) Create(ctx context.Context, in cluster.Input) (cluster.Change
 	start := func(ctx context.Context) (cluster.Operation, error) {
 		q := p.request(t)
 		q["StackName"], q["Tags.1.Key"], q["Tags.1.Value"] = in.Name, cluster.StackTag, tagValue(in.Name)
+		q["DisableRollback"] = strconv.FormatBool(p.env.NoRollback)
 		var created stack
 		if err := p.call(ctx, p.ros, "CreateStack", q, &created); err != nil {
 			// After a lost reply, the stack that is in the way is this one.

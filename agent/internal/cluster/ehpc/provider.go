@@ -20,6 +20,9 @@ const (
 	EHPCEndpointVariable = "HPC_AGENT_EHPC_ENDPOINT"
 )
 
+// AccountTypeVariable is Domestic or International, as for Alibaba Cloud's Terraform provider.
+const AccountTypeVariable = "ALIBABA_CLOUD_ACCOUNT_TYPE"
+
 // Options configure a Provider. An endpoint is a host or a URL.
 type Options struct {
 	ROSEndpoint, EHPCEndpoint string

@@ -40,6 +40,7 @@ func (p *Provider) prepare(in cluster.Input, deployed map[string]string, complet
 	var missing []string
 	if in.IsTemplate() {
 		t = p.newTemplate(in.File, in.Document, in.Name)
+		hidePasswordParameters(t)
 		lifted := liftPasswords(t, func(id string) fault.Place { return t.At("Resources", id, "Properties", "Password") })
 		missing = t.Bind(append(lifted, in.Arguments...), deployed, &report)
 		checkTemplate(t, &report)

@@ -28,7 +28,9 @@ func passwords(t *template.Template) []*jsondoc.Value {
 type sources struct {
 	template          *template.Template
 	texts, parameters []string
-	locals            map[string]bool
+	// selectors are the uses of parameters that only pick a password from a mapping or a list.
+	selectors []string
+	locals    map[string]bool
 }
 
 func sourcesOf(t *template.Template) *sources {
@@ -55,7 +57,13 @@ func (s *sources) follow(v *jsondoc.Value) {
 // collect takes every text below v, except those that only name or arrange something.
 func (s *sources) collect(v *jsondoc.Value) {
 	name, argument := template.Function(v)
-	switch items := template.Items(argument); {
+	items := template.Items(argument)
+	if name == "Fn::FindInMap" {
+		s.selectBy(argument)
+	} else if name == "Fn::Select" && len(items) > 0 {
+		s.selectBy(items[0])
+	}
+	switch {
 	case name == "Ref" || name == "Fn::GetAtt":
 	case name == "Fn::FindInMap" && len(items) == 3:
 		for _, entry := range s.lookUp(s.lookUp(s.lookUp([]*jsondoc.Value{s.template.Root.Get("Mappings")}, items[0]), items[1]), items[2]) {
@@ -71,6 +79,12 @@ func (s *sources) collect(v *jsondoc.Value) {
 		for _, field := range v.Members() {
 			s.collect(field.Value)
 		}
+	}
+}
+
+func (s *sources) selectBy(v *jsondoc.Value) {
+	for _, reference := range s.template.References(v, fault.Place{}) {
+		s.selectors = append(s.selectors, reference.Name)
 	}
 }
 
@@ -91,6 +105,22 @@ func (s *sources) lookUp(tables []*jsondoc.Value, key *jsondoc.Value) []*jsondoc
 func markSecrets(t *template.Template) {
 	for _, name := range sourcesOf(t).parameters {
 		t.Secret[name] = true
+	}
+}
+
+// hidePasswordParameters gives NoEcho to those that make up a password, or ROS would show them to anyone
+// who may read the stack. A selector stays visible, as conditions and other properties may depend on it.
+func hidePasswordParameters(t *template.Template) {
+	s := sourcesOf(t)
+	for _, selector := range s.selectors {
+		if i := slices.Index(s.parameters, selector); i >= 0 {
+			s.parameters = slices.Delete(s.parameters, i, i+1)
+		}
+	}
+	for _, name := range s.parameters {
+		if declared := t.Root.Get("Parameters", name); declared.Is(jsondoc.Map) && !t.NoEcho(name) {
+			declared.Set("NoEcho", &jsondoc.Value{Kind: jsondoc.Bool, Text: "true"})
+		}
 	}
 }
 

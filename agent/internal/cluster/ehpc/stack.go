@@ -101,7 +101,8 @@ func (p *Provider) lookup(ctx context.Context, name string) (*deployment, error)
 		return nil, err
 	}
 	var reply struct{ TemplateBody string }
-	if err := p.call(ctx, p.ros, "GetTemplate", query{"StackId": d.ID}, &reply); err != nil {
+	// By default ROS returns the processed template, which an unchanged file would differ from.
+	if err := p.call(ctx, p.ros, "GetTemplate", query{"StackId": d.ID, "TemplateStage": "Original"}, &reply); err != nil {
 		return nil, err
 	}
 	root, err := jsondoc.Parse([]byte(reply.TemplateBody))

@@ -25,6 +25,9 @@ func checkConfiguration(t *template.Template, m member, configuration *jsondoc.V
 	for _, validator := range template.Items(m.properties.Get("SuppressValidators")) {
 		checker.Suppressed = append(checker.Suppressed, template.Text(validator))
 	}
+	if template.HasFunctions(m.properties.Get("SuppressValidators")) { // it may name any
+		checker.Suppressed = []string{"ALL"}
+	}
 	checker.Check(configuration, at)
 }
 
@@ -38,6 +41,7 @@ func advise(t *template.Template, m member, old *wrapper, at fault.Place, report
 	if deployed == nil {
 		warnOfTimeouts(m, at, report)
 	}
+	warnOfKnownFaults(t, m, deployed, at, report)
 	if !hasDefaultRole(t, m.id) {
 		return
 	}

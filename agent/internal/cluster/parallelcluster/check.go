@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/cluster"
+	"github.com/hpc-agent/hpc-agent/agent/internal/cluster/pcconfig"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
@@ -56,7 +58,7 @@ func (p *Provider) checkTemplate(t *template.Template, in cluster.Input, region 
 		if configuration != nil {
 			checkConfiguration(t, m, configuration, configurationAt, report)
 			advise(t, m, old, configurationAt, report)
-			checkRegion(configuration, configurationAt, region, why.gap(report))
+			checkRegion(configuration, configurationAt, region, why, report)
 		}
 		at = template.At(at, m.properties, "ClusterName")
 		switch {
@@ -68,7 +70,7 @@ func (p *Provider) checkTemplate(t *template.Template, in cluster.Input, region 
 		case slices.Contains(names, m.name):
 			report.Errorf(at, "%q names another cluster of this template too", m.name)
 		default:
-			checkClusterName(m.name, configuration, at, report)
+			checkClusterName(m.name, configuration, release(t, m.id), at, report)
 		}
 		names = append(names, m.name)
 	}
@@ -99,10 +101,15 @@ func checkProperties(properties *jsondoc.Value, at fault.Place, report *fault.Re
 	}
 }
 
-func checkClusterName(name string, configuration *jsondoc.Value, at fault.Place, report *fault.Report) {
+func checkClusterName(name string, configuration *jsondoc.Value, r pcconfig.Release, at fault.Place, report *fault.Report) {
+	const withAccounting = 40
 	longest, why := 60, ""
-	if configuration.Get("Scheduling", "SlurmSettings", "Database") != nil {
-		longest, why = 40, " with Slurm accounting"
+	settings := configuration.Get("Scheduling", "SlurmSettings")
+	switch external := settings.Get("ExternalSlurmdbd") != nil; {
+	case settings.Get("Database") != nil, external && r != "" && !r.Before("3.16"):
+		longest, why = withAccounting, " with Slurm accounting"
+	case external && len(name) > withAccounting:
+		report.Warnf(at, "%q may be too long for the names of slurmdbd's tables; release 3.16 allows %d characters with ExternalSlurmdbd", name, withAccounting)
 	}
 	if !cluster.IsName(name, "-", longest) {
 		report.Errorf(at, "%q is not a cluster name: use a letter, then letters, digits and hyphens, at most %d in all%s", name, longest, why)
@@ -110,10 +117,13 @@ func checkClusterName(name string, configuration *jsondoc.Value, at fault.Place,
 }
 
 // checkRegion matters because the provider obeys the configuration's Region, where no name was checked.
-func checkRegion(configuration *jsondoc.Value, at fault.Place, region string, complain func(fault.Place, string, ...any)) {
+func checkRegion(configuration *jsondoc.Value, at fault.Place, region string, why purpose, report *fault.Report) {
 	value := configuration.Get("Region")
 	at = template.At(at, configuration, "Region")
-	switch {
+	complain := why.gap(report)
+	switch text, literal := value.Scalar(); {
+	case literal && awsenv.CheckRegion(text) != nil:
+		report.Errorf(at, "%v", awsenv.CheckRegion(text))
 	case value == nil || region == "":
 	case template.IsFunction(value):
 		complain(at, "cannot be resolved; remove it, or use !Ref AWS::Region")

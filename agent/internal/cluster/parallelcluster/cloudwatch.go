@@ -136,3 +136,24 @@ func (g logGroup) tail(ctx context.Context, stream string, since time.Time, coun
 		token = page.backward
 	}
 }
+
+// search passes on the events that hold a phrase, in the streams with a prefix.
+func (g logGroup) search(ctx context.Context, prefix, phrase string, since time.Time, visit func(logEvent)) error {
+	input := &cloudwatchlogs.FilterLogEventsInput{LogGroupName: &g.name, LogStreamNamePrefix: &prefix, FilterPattern: new(`"` + phrase + `"`)}
+	if since.UnixMilli() > 0 {
+		input.StartTime = new(since.UnixMilli())
+	}
+	for {
+		page, err := awsenv.Call(ctx, g.api, "FilterLogEvents", newLogsClient(g.api).FilterLogEvents, input)
+		if err != nil {
+			return err
+		}
+		for _, event := range page.Events {
+			visit(logEvent{aws.ToInt64(event.Timestamp), aws.ToString(event.Message)})
+		}
+		if aws.ToString(page.NextToken) == "" {
+			return nil
+		}
+		input.NextToken = page.NextToken
+	}
+}

@@ -79,10 +79,15 @@ func (p *Provider) edited(w *wrapper, arguments []template.Argument, report *fau
 		t.Properties(id).Delete(rollbackProperty)
 	}
 	edit(t)
-	if w.Tag(cluster.StackTag) == "" && !jsondoc.Equal(t.Root, w.template.Root) && strings.Contains(template.Compact(t.Root), "?") {
+	if !jsondoc.Equal(t.Root, w.template.Root) && w.mayBeSpoilt(t) {
 		p.env.Warnf(`CloudFormation returns characters outside ASCII as "?"; if the template of %s had any, use update with your own file`, w.name())
 	}
 	return t
+}
+
+// mayBeSpoilt reports whether t, which comes from the stack, may have lost characters. Our own stacks hold only ASCII.
+func (w *wrapper) mayBeSpoilt(t *template.Template) bool {
+	return w.Tag(cluster.StackTag) == "" && strings.Contains(template.Compact(t.Root), "?")
 }
 
 // without is t less the resources that a delete leaves alone.

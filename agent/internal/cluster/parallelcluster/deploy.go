@@ -37,7 +37,8 @@ func (p *Provider) mayBeRight(in cluster.Input) bool {
 		return cluster.IsName(in.Name, "-", longestStackName)
 	}
 	var report fault.Report
-	checkClusterName(in.Name, in.Document, fault.Place{}, &report)
+	checkClusterName(in.Name, in.Document, "", fault.Place{}, &report)
+	checkRegion(in.Document, fault.Place{}, "", offline, &report)
 	checkNulls(in.Document, fault.Place{}, &report)
 	pcconfig.Checker{Suppressed: []string{"ALL"}, Report: &report}.Check(in.Document, fault.Place{})
 	return len(report.Errors) == 0

@@ -129,14 +129,17 @@ func (f *forecast) weigh(edit pcconfig.Edit) {
 }
 
 func (f *forecast) waysOn(edit pcconfig.Edit) string {
-	const stop = "give --stop-fleet, which ends all jobs"
+	stop := "give --stop-fleet, which ends all jobs"
+	if !f.scaling && strings.HasSuffix(edit.At.Path, "Count") { // someone may have set it from another copy of the file
+		stop = "if the file is out of date, copy the deployed count into it; otherwise " + stop
+	}
 	switch {
 	case edit.Strategy == "":
 		return stop
 	case edit.Strategy == pcconfig.Drain:
 		return stop + ", or set Scheduling.SlurmSettings.QueueUpdateStrategy to DRAIN, which lets them finish"
 	case f.scaling:
-		return stop + ", or --terminate, which sets QueueUpdateStrategy to TERMINATE for good and ends those on removed nodes"
+		return stop + ", or --terminate, which sets QueueUpdateStrategy to TERMINATE until the next update and ends those on removed nodes"
 	}
 	return stop + ", or set Scheduling.SlurmSettings.QueueUpdateStrategy to TERMINATE, which ends those on removed nodes"
 }

@@ -22,6 +22,8 @@ import (
 type clusterLogs struct {
 	logGroup
 	cluster, headID, headIP string
+	// listed counts the streams that have been listed.
+	listed int
 }
 
 // A stream is one log of one node. CloudWatch calls it HOSTNAME.INSTANCE-ID.NAME.
@@ -35,6 +37,9 @@ func parseStream(full string) stream {
 	id, name, _ := strings.Cut(rest, ".")
 	return stream{full, host, "i-" + id, name}
 }
+
+// called reports whether a stream has a name. Every stream has the empty one.
+func (s stream) called(name string) bool { return name == "" || s.name == name || s.full == name }
 
 // hostOf is the host name that EC2 gives to a private address. Any other text stays as it is.
 func hostOf(node string) string {
@@ -50,20 +55,20 @@ func (p *Provider) Logs(ctx context.Context, name string, query cluster.LogQuery
 	if err != nil {
 		return err
 	}
-	query.Node = p.loggingAs(ctx, logs, query.Node)
+	finder := streamFinder{Provider: p, logs: logs, query: query, node: p.loggingAs(ctx, logs, query.Node)}
 	var since time.Time
 	if query.Since > 0 {
 		since = time.Now().Add(-query.Since)
 	}
 	tokens := map[string]string{}
 	for first := true; ; first = false {
-		streams, err := logs.choose(ctx, query)
+		err := finder.refresh(ctx, first)
 		if _, unmatched := errors.AsType[noStreamError](err); err != nil && (!unmatched || !query.Follow) {
 			return err
 		} else if err != nil && first {
 			p.env.Warnf("%v; waiting for it", err)
 		}
-		for _, s := range streams {
+		for _, s := range finder.streams {
 			tokens[s.full], err = logs.read(ctx, s.full, since, tokens[s.full], func(event logEvent) error {
 				return emit(cluster.LogLine{Time: time.UnixMilli(event.Timestamp).UTC(), Node: s.instance, Stream: s.name, Message: p.env.Masker.Mask(event.Message)})
 			})
@@ -149,13 +154,13 @@ func (p *Provider) logsOf(ctx context.Context, stack *cloudformation.Stack) clus
 type noStreamError struct{ error }
 
 // choose lists the streams that a query asks for. With no node named, those are the head node's if it has any such.
-func (l clusterLogs) choose(ctx context.Context, query cluster.LogQuery) ([]stream, error) {
+func (l *clusterLogs) choose(ctx context.Context, query cluster.LogQuery) ([]stream, error) {
 	node, prefix := hostOf(query.Node), hostOf(query.Node)
 	if node == "" || strings.EqualFold(node, "head") || strings.EqualFold(node, headNode) {
 		node, prefix = l.headID, hostOf(l.headIP)
 	}
 	ofNode := func(s stream) bool { return node == "" || s.instance == node || s.host == node }
-	named := func(s stream) bool { return query.Stream == "" || s.name == query.Stream || s.full == query.Stream }
+	named := func(s stream) bool { return s.called(query.Stream) }
 	// A large cluster has thousands of streams, fifty to a page, so the node's host name is tried first.
 	if prefix != "" && !strings.HasPrefix(prefix, "i-") {
 		few, err := l.parsed(ctx, prefix+".")
@@ -184,11 +189,12 @@ func presumedHead(all []stream) func(stream) bool {
 	return func(s stream) bool { return alone || len(head) > 0 && s.instance == head[0].instance }
 }
 
-func (l clusterLogs) parsed(ctx context.Context, prefix string) ([]stream, error) {
+func (l *clusterLogs) parsed(ctx context.Context, prefix string) ([]stream, error) {
 	names, err := l.streams(ctx, prefix)
 	if err != nil {
 		return nil, fmt.Errorf("log group %s: %w", l.name, err)
 	}
+	l.listed += len(names)
 	var all []stream
 	for _, name := range names {
 		all = append(all, parseStream(name))
@@ -200,7 +206,7 @@ func filter(all []stream, keep func(stream) bool) []stream {
 	return slices.DeleteFunc(slices.Clone(all), func(s stream) bool { return !keep(s) })
 }
 
-func (l clusterLogs) whyNone(query cluster.LogQuery, all, ofNode []stream) error {
+func (l *clusterLogs) whyNone(query cluster.LogQuery, all, ofNode []stream) error {
 	distinct := func(streams []stream, label func(stream) string) []string {
 		var labels []string
 		for _, s := range streams {

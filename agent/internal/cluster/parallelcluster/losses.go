@@ -82,6 +82,20 @@ func lostNodes(before, after member) []string {
 	return lost
 }
 
+// startedNodes names the static nodes that an update adds, which are billed whether they have jobs or not.
+func startedNodes(old, next *template.Template) []string {
+	var notes []string
+	for _, m := range members(next) {
+		deployed := sizesOf(old, m.id)
+		for _, to := range sizes(m) {
+			if from, existed := findSize(deployed, to); existed && to.Min > from.Min {
+				notes = append(notes, fmt.Sprintf("this starts %d more static nodes of %s/%s, which run until MinCount is lowered", to.Min-from.Min, to.Queue, to.ComputeResource))
+			}
+		}
+	}
+	return notes
+}
+
 // sizes lists a cluster's compute resources whose counts are known.
 func sizes(m member) []cluster.Queue {
 	var all []cluster.Queue

@@ -10,9 +10,6 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 )
 
-// DefaultVersion is the ParallelCluster release of a new cluster.
-const DefaultVersion = "3.15.1"
-
 const (
 	clusterType = "Custom::PclusterCluster"
 	stackType   = "AWS::CloudFormation::Stack"

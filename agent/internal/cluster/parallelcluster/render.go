@@ -53,8 +53,8 @@ func configuredRegion(in cluster.Input) string { return template.Text(in.Documen
 func (p *Provider) prepare(in cluster.Input, region string, old *wrapper, why purpose) (*template.Template, fault.Report) {
 	var report fault.Report
 	report.Merge(in.Report)
-	if region != "" && awsenv.CheckRegion(region) != nil {
-		report.Errorf(fault.Place{}, "%v", awsenv.CheckRegion(region))
+	if err := awsenv.CheckRegion(region); err != nil && region != "" && region != configuredRegion(in) { // checkRegion has the file's
+		report.Errorf(fault.Place{}, "%v", err)
 	}
 	var t *template.Template
 	if in.IsTemplate() {
@@ -69,8 +69,8 @@ func (p *Provider) prepare(in cluster.Input, region string, old *wrapper, why pu
 			checkConfiguration(t, m, in.Document, at, &report)
 			advise(t, m, old, at, &report)
 		}
-		checkRegion(in.Document, at, region, why.gap(&report))
-		checkClusterName(in.Name, in.Document, fault.Place{}, &report)
+		checkRegion(in.Document, at, region, why, &report)
+		checkClusterName(in.Name, in.Document, release(t, clusterID), fault.Place{}, &report)
 		if len(in.Arguments) > 0 {
 			report.Errorf(in.Arguments[0].At, "a cluster configuration has no parameters; only a template takes them")
 		}
@@ -99,9 +99,11 @@ func (p *Provider) wrap(in cluster.Input, region string, old *wrapper, report *f
 	settings.check(report)
 	properties, provider := jsondoc.NewMap(), jsondoc.NewMap()
 	if old == nil {
-		version := DefaultVersion
+		var version string
 		if settings.Version != nil {
 			version = *settings.Version
+		} else if settings.ServiceToken == nil {
+			version = defaultVersion(in.Document, fault.Place{File: in.File}, report)
 		}
 		properties.Set("ServiceToken", template.GetAtt(providerID, "Outputs.ServiceToken"))
 		provider.Set("TemplateURL", providerURL(region, version))

@@ -36,7 +36,27 @@ func (p *Provider) Scale(ctx context.Context, name string, size cluster.Size) (c
 	if err != nil {
 		return cluster.Change{}, err
 	}
+	if next, err = p.recorded(w, next); err != nil {
+		return cluster.Change{}, err
+	}
 	return p.change(ctx, w, next, terms{scaling: true, vouched: size.FleetStopped})
+}
+
+// recorded is next with the record of its counts. A change of parameters alone goes without one if
+// that would send back a template which is too large, or which GetTemplate may have spoilt.
+func (p *Provider) recorded(w *wrapper, next *template.Template) (*template.Template, error) {
+	plain := template.Clone(next.Root)
+	if err := recordScaled(w.template, next); err != nil {
+		return nil, err
+	}
+	if !jsondoc.Equal(plain, w.template.Root) || jsondoc.Equal(plain, next.Root) {
+		return next, nil
+	}
+	if _, tooLarge := p.sourceOf(next); tooLarge != nil || w.mayBeSpoilt(next) {
+		p.env.Warnf("copy the new counts into your parameter file, or the next update with it puts the old ones back")
+		next.Root = plain
+	}
+	return next, nil
 }
 
 // resized is the deployed template with the counts changed, in place or through their parameters.

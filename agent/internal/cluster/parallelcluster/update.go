@@ -35,6 +35,12 @@ func (p *Provider) Update(ctx context.Context, in cluster.Input) (cluster.Change
 		return cluster.Change{}, fmt.Errorf("stack %s was not made from a cluster configuration; update it with its template", old.name())
 	}
 	next, report := p.prepare(in, p.config.Region, old, deploying)
+	var notes []string
+	if len(report.Errors) == 0 {
+		if notes, err = keepScaled(old, next, in.Arguments); err != nil {
+			return cluster.Change{}, err
+		}
+	}
 	checkFixed(old.template, next, &report)
 	next.WarnOfIdleDefaults(old.template, &report)
 	if err := p.env.Accept(report); err != nil {
@@ -45,6 +51,7 @@ func (p *Provider) Update(ctx context.Context, in cluster.Input) (cluster.Change
 		asked.file = in.File
 	}
 	change, err := p.change(ctx, old, next, asked)
+	change.Notes = append(notes, change.Notes...)
 	if old.StackStatus.InProgress() && mayHideChange(next) { // the update under way may not be this one
 		change.Then = func(ctx context.Context) (cluster.Change, error) { return p.Update(ctx, in) }
 	}
@@ -115,6 +122,9 @@ func (p *Provider) change(ctx context.Context, old *wrapper, next *template.Temp
 		return change, err
 	}
 	change.Losses = losses(old.template, next)
+	if !asked.scaling {
+		change.Notes = startedNodes(old.template, next)
+	}
 	toStop, err := p.foresee(ctx, old.template, next, asked, &change)
 	if err != nil {
 		return change, err

@@ -27,7 +27,9 @@ type Checker struct {
 // which CloudFormation refuses first, and functions, which only CloudFormation can work out.
 func (c Checker) Check(configuration *jsondoc.Value, at fault.Place) {
 	root := table(c.Release)
-	node{value: configuration, at: at, checker: &checker{c, root, map[string]*regexp.Regexp{}}}.check(root, "")
+	top := node{checker: &checker{c, root, map[string]*regexp.Regexp{}}}.child(configuration, at)
+	top.check(root, "")
+	top.validate()
 }
 
 type checker struct {
@@ -41,11 +43,17 @@ type node struct {
 	*checker
 	value *jsondoc.Value
 	at    fault.Place
+	// unknown is set for a function and all below it, which only CloudFormation can work out.
+	unknown bool
+}
+
+func (n node) child(value *jsondoc.Value, at fault.Place) node {
+	return node{n.checker, value, at, n.unknown || template.IsFunction(value) || value.Get("Fn::Transform") != nil}
 }
 
 func (n node) get(keys ...string) node {
 	for _, key := range keys {
-		n = node{n.checker, n.value.Get(key), template.At(n.at, n.value, key)}
+		n = n.child(n.value.Get(key), template.At(n.at, n.value, key))
 	}
 	return n
 }
@@ -53,7 +61,7 @@ func (n node) get(keys ...string) node {
 func (n node) items() []node {
 	var all []node
 	for i, item := range template.Items(n.value) {
-		all = append(all, node{n.checker, item, template.Index(n.at, i, item)})
+		all = append(all, n.child(item, template.Index(n.at, i, item)))
 	}
 	return all
 }
@@ -106,9 +114,14 @@ func (n node) hasShape(k key) bool {
 			return true
 		}
 		fix := "write NAME: VALUE pairs under it"
-		if n.value.Is(jsondoc.List) {
+		switch {
+		case k.kind == action && len(n.value.Items) > 1:
+			fix = "to run several scripts, put the list under Sequence"
+		case len(n.value.Items) > 1:
+			fix = "remove the dashes, and give each key once"
+		case n.value.Is(jsondoc.List):
 			fix = "remove the dash"
-		} else if len(k.keys) > 0 {
+		case len(k.keys) > 0:
 			fix = "indent its keys, such as " + k.keys[0].name + ", under it"
 		}
 		n.errorf("must be a map, not %s; %s", n.value.Kind, fix)
@@ -161,6 +174,8 @@ func (n node) example(k key) string {
 func (n node) checkAction(k key, path string) {
 	script, sequence := key{kind: section, keys: k.keys}, n.get("Sequence")
 	switch {
+	case sequence.value == nil && len(template.Items(n.value.Get("Script"))) > 1:
+		n.get("Script").errorf("takes one script; to run several, write Sequence with an item for each, such as - Script: s3://bucket/first.sh")
 	case sequence.value == nil:
 		script.keys = append(slices.Clone(k.keys), key{name: "Sequence"}) // so that a misspelling of it is recognised
 		n.checkKeys(script, path)

@@ -27,13 +27,6 @@ func each(rules ...rule) rule {
 // certain reports whether a value is given, and is not a function, which could come to nothing.
 func (n node) certain() bool { return n.given() && !n.opaque() }
 
-// validatorf reports what one of ParallelCluster's validators refuses, unless it is told to skip that one.
-func (n node) validatorf(validator, format string, args ...any) {
-	if !slices.Contains(n.Suppressed, "ALL") && !slices.Contains(n.Suppressed, "type:"+validator) {
-		n.errorf(format, args...)
-	}
-}
-
 func atMostOne(names ...string) rule {
 	return func(n node) {
 		given := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !n.get(name).certain() })
@@ -91,22 +84,6 @@ func distinct(name string) rule {
 	}
 }
 
-func distinctNames(n node) {
-	for _, name := range n.repeats("Name") {
-		name.validatorf("DuplicateNameValidator", "%q is used twice; rename one", name.text())
-	}
-}
-
-// goodNames only warns of a name's form, which is up to a validator.
-func goodNames(n node) {
-	distinctNames(n)
-	for _, item := range n.items() {
-		if name := item.get("Name"); name.text() != "" && len(n.Suppressed) == 0 && (name.text() == "default" || !n.matches(`[a-z][a-z0-9-]{0,24}$`, name.text())) {
-			name.warnf(`ParallelCluster's NameValidator refuses %q; use a lower-case letter, then up to 24 lower-case letters, digits and hyphens, and not "default"`, name.text())
-		}
-	}
-}
-
 func distinctTags(n node) {
 	distinct("Key")(n)
 	for _, tag := range n.items() {
@@ -122,14 +99,6 @@ func namesInstances(n node) {
 	reserved := !n.Release.Before("3.8") && (reservation.get("CapacityReservationId").given() || template.IsFunction(reservation.value))
 	if !reserved && !n.get("InstanceType").given() && !n.get("Instances").given() {
 		n.errorf("needs InstanceType or Instances, or from release 3.8 a CapacityReservationTarget with a CapacityReservationId")
-	}
-}
-
-func minWithinMax(n node) {
-	least, leastKnown := Count(n.value.Get("MinCount"), DefaultMinCount)
-	most, mostKnown := Count(n.value.Get("MaxCount"), DefaultMaxCount)
-	if leastKnown && mostKnown && most > 0 && least > most {
-		n.get("MinCount").validatorf("ComputeResourceSizeValidator", "%d is above the MaxCount of %d; raise that too", least, most)
 	}
 }
 

@@ -89,7 +89,7 @@ func scheduling() key {
 		scalar("ScalingStrategy", text, always).oneOf("all-or-nothing", "greedy-all-or-nothing", "best-effort").since("3.8"),
 		slurmSettings(),
 		slurmQueues(),
-		mapOf("AwsBatchSettings", stopped),
+		mapOf("AwsBatchSettings", stopped).until("3.16"),
 		mapsOf("AwsBatchQueues", "Name", stopped,
 			name(), capacityType(),
 			networking(stopped, always, subnets(moving).between(1, 1), scalar("AssignPublicIp", boolean, never)),
@@ -101,7 +101,7 @@ func scheduling() key {
 				scalar("MaxvCpus", integer, always).atLeast(1),
 				scalar("SpotBidPercentage", integer, always).between(1, 100),
 			).required().between(1, 1),
-		).between(1, 1),
+		).between(1, 1).until("3.16"),
 	).where(fitsScheduler)
 }
 
@@ -152,7 +152,7 @@ func slurmQueues() key {
 		scalar("JobExclusiveAllocation", boolean, always).since("3.7"),
 		tags(replacing).where(distinctTags),
 		computeResources().required(),
-	).where(goodNames)
+	)
 }
 
 func computeResources() key {
@@ -174,8 +174,8 @@ func computeResources() key {
 		healthChecks(),
 		scalar("CustomSlurmSettings", freeMap, always),
 		tags(replacing).where(distinctTags),
-		mapOf("LaunchTemplateOverrides", unknown, scalar("LaunchTemplateId", text, unknown), scalar("Version", text, unknown)).since("3.15"),
-	).where(goodNames, each(namesInstances, minWithinMax))
+		mapOf("LaunchTemplateOverrides", replacing, scalar("LaunchTemplateId", text, replacing), scalar("Version", text, replacing)).since("3.15"),
+	).where(each(namesInstances))
 }
 
 func loginNodes() key {
@@ -190,7 +190,7 @@ func loginNodes() key {
 		dcv().since("3.11"),
 		bootActions().since("3.11"),
 		iam(noPool, noPool),
-	).required().where(goodNames))
+	).required())
 }
 
 func sharedStorage() key {
@@ -230,7 +230,7 @@ func sharedStorage() key {
 		existing("FsxOpenZfsSettings", "VolumeId", volume),
 		existing("FsxOntapSettings", "VolumeId", volume),
 		existing("FileCacheSettings", "FileCacheId", format{`fc-[0-9a-f]{8,18}$`, "an id such as fc-0123456789abcdef0"}).since("3.7"),
-	).where(distinctNames, each(fitsStorageType))
+	).where(each(fitsStorageType))
 }
 
 func lustreSettings() key {
@@ -306,7 +306,7 @@ func devSettings(r Release) key {
 			scalar("ExtraChefAttributes", text, changed(r, "3.15", never, unknown)),
 		).where(attributesAreJSON),
 		scalar("NodePackage", text, never),
-		scalar("AwsBatchCliPackage", text, never),
+		scalar("AwsBatchCliPackage", text, never).until("3.16"),
 		scalar("ClusterTemplate", text, always),
 		scalar("InstanceTypesData", text, always),
 		mapOf("AmiSearchFilters", never, tags(never), scalar("Owner", text, never)),

@@ -92,7 +92,7 @@ func (s *Server) makeCluster(stack *Stack, m member) bool {
 	if s.find(m.name) != nil {
 		s.report(stack, m, "CREATE_FAILED", "Cluster '"+m.name+"' already exists.")
 	} else {
-		inner := s.add(m.name, "", append([]Tag{{"parallelcluster:version", "3.15.1"}, {"parallelcluster:custom_resource", "cluster"}}, stack.Tags...))
+		inner := s.add(m.name, "", append([]Tag{{"parallelcluster:version", "3.16.2"}, {"parallelcluster:custom_resource", "cluster"}}, stack.Tags...))
 		inner.Outputs = []output{{"HeadNodePrivateIP", "10.0.0.4"}}
 		inner.Shown = []parameter{{"ClusterCWLogGroup", LogGroup(m.name)}}
 		s.set(inner, "CREATE_IN_PROGRESS")
