@@ -281,6 +281,7 @@ cd $NODE
 case "${0##*/} $*" in
 "scontrol show aliases"*) echo c1 ;;
 "scontrol show config") echo "SlurmdSpoolDir = $NODE/spool" ;;
+"scontrol show node"*) echo "NodeName=c1 State=IDLE+RESERVED" ;;
 "scontrol create"*) [ ! -e reservation ] && touch reservation && echo create >> scontrol.runs ;;
 "scontrol update"*) [ -e reservation ] || { echo Requested reservation is invalid >&2; exit 1; } ;;
 "scontrol delete"*) rm reservation && echo delete >> scontrol.runs ;;
