@@ -23,6 +23,7 @@ func (l *loop) followHooks(ctx context.Context) time.Duration {
 	}
 	if slices.ContainsFunc(both, func(t *task) bool { return t.due(l.interval()) }) {
 		l.hooksRound(ctx)
+		l.reboot(ctx)
 	}
 	return min(both[0].left(), l.site.left())
 }
@@ -72,6 +73,15 @@ func (l *loop) resume(ctx context.Context) (started bool) {
 	l.standing, l.site.resuming = l.following(), true
 	l.start(ctx, &l.site, &PassWork{Feed: state.HooksFeed, Config: l.config.Config, Resume: true})
 	return true
+}
+
+// reboot has a worker ask for the one that an update awaits. It follows the poll, which may have withdrawn that update.
+func (l *loop) reboot(ctx context.Context) {
+	open := l.state.Attempt(state.Attempt.AwaitsReboot)
+	due := open != nil && open.Reboot.Allowed(l.Node.Settings) && !time.Now().Before(open.Reboot.By)
+	if due && l.standing.Following && !l.working() {
+		l.start(ctx, &l.site, &PassWork{Feed: state.HooksFeed, Reboot: true})
+	}
 }
 
 func (l *loop) following() state.Standing {

@@ -244,6 +244,10 @@ func (l *loop) ended(ctx context.Context, t *task) {
 		t.rest(min(l.hooksPause(t), l.busyPause())) // an update has just been cut off, or finished without a poll
 	}
 	t.resuming = false
+	unasked := l.state.Any(func(a state.Attempt) bool { return a.AwaitsReboot() && a.Reboot.Wait == "" && a.Reboot.By.IsZero() })
+	if t == &l.site && unasked && failure == "" {
+		t.rest(0) // the reboot follows the steps at once
+	}
 	if t == &l.cluster && !l.site.busySince.IsZero() {
 		l.site.rest(0) // it has waited for this pass
 	}

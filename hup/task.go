@@ -140,6 +140,8 @@ type PassWork struct {
 	Feed   state.Feed
 	Input  feed.Input
 	Config Config
+	// Reboot asks for the one that an update awaits, in place of a pass.
+	Reboot bool
 	// Script has the timer's own script run in place of a pass.
 	Script bool
 	// Resume has nothing done but the rest of an update that was cut off. It needs no Input.
@@ -153,6 +155,9 @@ func (*PassWork) Name() string { return "pass" }
 func (w *PassWork) Do(ctx context.Context, n *node.Node) error {
 	if w.Script {
 		return timer.Find(n).RunScript(ctx)
+	}
+	if w.Reboot {
+		return reboot(ctx, n)
 	}
 	if n.InWorker {
 		syscall.Umask(w.Config.Main.Umask)
@@ -179,6 +184,19 @@ func (w *PassWork) Do(ctx context.Context, n *node.Node) error {
 		return change.ErrStale
 	}
 	return err
+}
+
+func reboot(ctx context.Context, n *node.Node) error {
+	ctx, cancel := fault.WithTimeout(ctx, n.Settings.Timeout)
+	defer cancel()
+	release, err := n.Files.PassLock(state.HooksFeed).Try()
+	if errors.Is(err, statefile.ErrBusy) {
+		return change.ErrStale
+	} else if err != nil {
+		return err
+	}
+	defer release()
+	return change.NewEngine(n).Reboot(ctx)
 }
 
 // busy names what a feed's pass must not start beside. No site's hook holds ParallelCluster's own update up.

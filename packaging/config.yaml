@@ -49,6 +49,8 @@ version: 1
                          # no hook file
 #  when: idle            # on a Slurm compute node, never while it has a job;
                          # or now
+#  reboot: false         # whether a machine that is no Slurm compute node may
+                         # reboot for an update
 #  on_failure: hold      # keep jobs off a node that a failed update has left
                          # changed; or release. Set here, hold covers every hook
 

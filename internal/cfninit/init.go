@@ -24,6 +24,8 @@ type build struct {
 
 	fetched node.Fetched
 	planned plan.Plan
+	// checked are the configs that have been asked whether they need a reboot, and needing those that do.
+	checked, needing []string
 	// digest is that of the Metadata, once the plan is about to be applied.
 	digest string
 }
@@ -67,6 +69,7 @@ func (b *build) apply(ctx context.Context) error {
 		Finished: func(step apply.StepResult) { b.steps.Finished(step.Name, step.Took, step.Err) },
 		Journal:  n.Journal(), Foreign: !fetched.Followed,
 	}
+	engine.PutOff = func(needing []string) { b.checked, b.needing = configNames(b.planned), needing }
 	if b.Update != nil {
 		engine.Runner, engine.Stdin = b.Update.Runner, nil
 	}
@@ -116,6 +119,8 @@ func (b *build) end(s *state.State, failure error) {
 	}
 	// A new node may not claim the version until a pass has applied the rest of updates.configsets.
 	a, settings := b.attempt, b.node.Settings
+	kept := b.fetched.Followed && len(settings.Updates.ConfigSets) > 0 && settings.CatchesUp()
+	s.PutOffChecks(b.checked, b.needing, kept && (a.Hook == "" || b.Update != nil))
 	leftOut := a.Applies != nil && a.Applies.InPart && !a.Skipped && len(settings.Updates.ConfigSets) > 0
 	if leftOut && settings.CatchesUp() && s.Passes[state.HooksFeed].Applied.Version == "" {
 		s.Init.InPart = true

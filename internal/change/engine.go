@@ -28,6 +28,9 @@ type Change struct {
 	Instant bool
 
 	Apply func(context.Context) error
+	// Reboot, if set, names the configs that are not in force without one. CheckBack judges the node after the reboot of an undo.
+	Reboot    func(context.Context) ([]string, error)
+	CheckBack func(context.Context) error
 	// Check, if set, looks for evidence that Apply has worked.
 	Check func(context.Context) error
 	// Undo, if set, takes a failed change back. The attempt's phases are then recorded, for Resume.
@@ -96,6 +99,7 @@ func (e *Engine) Reserve(ctx context.Context, attempts []*state.Attempt, edit fu
 	store := e.Node.Store
 	err := store.Update(ctx, func(s *state.State) {
 		for _, a := range attempts {
+			a.Boot = proc.BootID()
 			s.Begin(a, store.Now())
 		}
 		edit(s)
@@ -130,6 +134,7 @@ func (e *Engine) record(ctx context.Context, c Change) error {
 	if nested {
 		write = store.Note // the attempt around it is on disk, and is redone or failed after a power cut
 	}
+	a.Boot = proc.BootID()
 	err := write(ctx, func(s *state.State) {
 		s.Begin(a, a.Started)
 		if c.Begin != nil {
@@ -194,6 +199,11 @@ func (e *Engine) proceed(ctx context.Context, c Change) error {
 			return err
 		}
 	}
+	if c.Reboot != nil && a.Phase != state.Checking {
+		if err := e.rebootIfNeeded(ctx, c); err != nil {
+			return err
+		}
+	}
 	if c.Check == nil {
 		return nil
 	}
@@ -240,6 +250,9 @@ func (e *Engine) conclude(ctx context.Context, a *state.Attempt, failure error) 
 	}
 	if failure != nil && a.Followed() {
 		count(ctx, a, failure)
+	}
+	if !a.CutOff && !proc.Killed(failure) {
+		a.Boot = ""
 	}
 }
 

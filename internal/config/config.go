@@ -97,6 +97,8 @@ type Updates struct {
 	ConfigSets []string
 	// Settle is how long services and checks must stay well before an update counts.
 	Settle time.Duration
+	// Reboot lets a machine that is no Slurm compute node reboot for an update.
+	Reboot bool
 	// JournalLimit is in bytes.
 	JournalLimit    int64
 	When, OnFailure string

@@ -54,7 +54,7 @@ func (r *fileReader) read(document *jsondoc.Value) {
 		"updates": r.section(map[string]setter{
 			"configsets": r.list(&s.Updates.ConfigSets, strings.TrimSpace), "when": r.choice(&s.Updates.When, Now, Idle),
 			"settle": r.durationOrZero(&s.Updates.Settle), "journal_limit": r.size(&s.Updates.JournalLimit),
-			"on_failure": r.onFailure(&s.Updates),
+			"on_failure": r.onFailure(&s.Updates), "reboot": r.flag(&s.Updates.Reboot),
 		}),
 		"paths": r.section(map[string]setter{
 			"etc": r.location(&s.Paths.Etc), "scripts": r.location(&s.Paths.Scripts), "pyenv": r.location(&s.Paths.Pyenv),
@@ -203,6 +203,17 @@ func (r *fileReader) choice(target *string, choices ...string) setter {
 			return fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
 		}
 		*target = word
+		return nil
+	})
+}
+
+func (r *fileReader) flag(target *bool) setter {
+	return r.scalar(func(text string) error {
+		word := strings.ToLower(strings.TrimSpace(text))
+		*target = slices.Contains([]string{"true", "yes", "on"}, word)
+		if !*target && !slices.Contains([]string{"false", "no", "off"}, word) {
+			return fmt.Errorf("%q is neither true nor false", text)
+		}
 		return nil
 	})
 }

@@ -13,10 +13,17 @@ import (
 )
 
 // ShuttingDown reports whether systemd is taking the machine down.
-func (n *Node) ShuttingDown(ctx context.Context) bool {
+func (n *Node) ShuttingDown(ctx context.Context) bool { return n.systemState(ctx) == "stopping" }
+
+// Starting reports whether systemd is still bringing the machine up.
+func (n *Node) Starting(ctx context.Context) bool {
+	return slices.Contains([]string{"initializing", "starting"}, n.systemState(ctx))
+}
+
+func (n *Node) systemState(ctx context.Context) string {
 	var said bytes.Buffer
 	_ = n.Runner.Run(ctx, proc.Command{Args: []string{"systemctl", "is-system-running"}, Stdout: &said}) // it fails unless "running"
-	return strings.TrimSpace(said.String()) == "stopping"
+	return strings.TrimSpace(said.String())
 }
 
 // PoweringOff reports whether systemd is taking the machine down for good, and not to reboot it.

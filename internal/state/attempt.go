@@ -99,6 +99,8 @@ type Attempt struct {
 	// Process is set while it runs. Orphan means that this died, and its commands may live on.
 	Process proc.ID `json:"process,omitzero"`
 	Orphan  bool    `json:"orphan,omitempty"`
+	// Boot is the boot in which it began. It is kept after its end only if a shutdown may have caused that.
+	Boot string `json:"boot,omitempty"`
 	// Begun and Settled are the Sequence at its start and its end. The times are for people, and for backoff.
 	Begun   uint64    `json:"begun,omitempty"`
 	Settled uint64    `json:"settled,omitempty"`
@@ -173,6 +175,9 @@ type Move struct {
 	Input    string `json:"input,omitempty"`
 	Failures int    `json:"failures,omitempty"`
 	Kills    int    `json:"kills,omitempty"`
+	// Downs counts the times that the node went down in the middle of it.
+	Downs  int    `json:"downs,omitempty"`
+	Reboot Reboot `json:"reboot,omitzero"`
 	// Unconfirmed counts the Failures that exited 0. Unseen means that the last one's evidence could not be read.
 	Unconfirmed int  `json:"unconfirmed,omitempty"`
 	Unseen      bool `json:"unseen,omitempty"`

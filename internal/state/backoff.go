@@ -32,7 +32,7 @@ func NewBackoff(interval time.Duration, maxRetries int) Backoff {
 
 // Parked reports whether a move has used up its retries.
 func (b Backoff) Parked(move Move) bool {
-	givenUp := move.Undo.Rejected || move.Undo.Blamed >= mostUndos
+	givenUp := move.Undo.Rejected || move.Undo.Blamed >= mostUndos || move.Downs >= mostDowns
 	return givenUp && (b.First > 0 || b.Daemon) || b.MaxRetries > 0 && move.Failures > b.MaxRetries || b.First > 0 && move.Unconfirmed >= mostUnconfirmed
 }
 

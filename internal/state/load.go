@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
@@ -84,6 +85,7 @@ func (r *reader) sign(s *State) {
 
 func (r *reader) notice(s *State, dead map[proc.ID]bool) {
 	s.failOrphans(dead, r.Now())
+	s.noticeBoot(sync.OnceValue(proc.BootID))
 	r.Notice(s)
 }
 

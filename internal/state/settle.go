@@ -32,6 +32,9 @@ func (s *State) Settle(a Attempt) {
 	if a.Kind == Init && !s.Encloses(a) {
 		s.Inits = s.Sequence
 	}
+	if a.Reboot.Configs != nil && a.Phase == "" {
+		s.EndReboot()
+	}
 	switch {
 	case a.Error == "":
 		s.succeed(a)
@@ -72,7 +75,7 @@ func (s *State) fail(failed Attempt) {
 			failed.Hook = "" // a set-up that fails again in a hook has still never succeeded
 		}
 		failed.Stage, failed.Named = failed.Stage || other.Stage, failed.Named && other.Named
-		failed.Version = cmp.Or(failed.Version, other.Version)
+		failed.Version, failed.Downs = cmp.Or(failed.Version, other.Version), other.Downs
 	}
 	s.Drop(earlier)
 	s.Attempts = append(s.Attempts, failed)
@@ -97,6 +100,9 @@ func (s *State) succeed(done Attempt) {
 		s.Init.InPart = done.Applies.InPart && !done.Skipped && leftOut && (last.InPart || last.Version != done.Version)
 	}
 	s.SetUp = s.SetUp || done.Kind == Init
+	if done.Reboot.Done {
+		s.Reboots = Without(s.Reboots, []string{done.Version})
+	}
 	var kept []Attempt
 	for _, other := range s.Attempts {
 		left, stays := supersede(other, done)
@@ -159,7 +165,7 @@ func (s *State) failOrphans(dead map[proc.ID]bool, now time.Time) {
 		if !dead[a.Process] {
 			continue
 		}
-		if a.Phase == Undoing {
+		if a.Phase == Undoing || a.Phase == Returning {
 			a.Orphan = true
 			s.Settle(a) // its failure has been counted
 			continue

@@ -44,6 +44,10 @@ type State struct {
 	Passes     map[Feed]Pass `json:"passes,omitempty"`
 	LastUpdate LastUpdate    `json:"last_update,omitzero"`
 
+	PutOff PutOff `json:"put_off,omitzero"`
+	// Reboots has a version once for each reboot that it has had without success.
+	Reboots []string `json:"reboots,omitempty"`
+
 	Pauses []Pause `json:"pauses,omitempty"`
 	Hold   *Hold   `json:"hold,omitempty"`
 	Slurm  Slurm   `json:"slurm,omitzero"`

@@ -8,8 +8,11 @@ type Phase string
 // The phases.
 const (
 	Applying Phase = "applying"
-	Checking Phase = "checking"
-	Undoing  Phase = "undoing"
+	// Rebooting brings the version into force, and Returning the last good one after an undo.
+	Rebooting Phase = "rebooting"
+	Returning Phase = "returning"
+	Checking  Phase = "checking"
+	Undoing   Phase = "undoing"
 )
 
 // Way is all that an update of updates.configsets needs to go on, or to go back, without a poll.
@@ -25,6 +28,8 @@ type Way struct {
 	// Failing are the checks that failed before the update, and Slurmd says that slurmd ran then.
 	Failing []string `json:"failing,omitempty"`
 	Slurmd  bool     `json:"slurmd,omitempty"`
+	// PutOff are the configs whose checks a set-up has put off.
+	PutOff []string `json:"put_off,omitempty"`
 	// Left names what it, or the failures before it, could not take back.
 	Left []string `json:"left,omitempty"`
 }
@@ -55,7 +60,7 @@ type LastUpdate struct {
 
 // Unfinished is the attempt that was cut off in a phase, or nil.
 func (s *State) Unfinished() *Attempt {
-	return s.Attempt(func(a Attempt) bool { return a.Phase != "" && !a.Running() })
+	return s.Attempt(func(a Attempt) bool { return a.Phase != "" && !a.Running() && !a.AwaitsReboot() })
 }
 
 // Advance records how far a running attempt has come. The history hears of its failure as its undo begins.

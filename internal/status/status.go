@@ -55,6 +55,9 @@ type Status struct {
 	// Run is the bootstrap or cfn-init whose steps are worth showing.
 	Run   state.Run
 	Hooks []state.Result
+	// RebootBy is when a node that is rebooting is to be back. NeedsReboot means that it will not do so by itself.
+	RebootBy    time.Time
+	NeedsReboot bool
 	// Enclosing means that all the running work is waiting for this very process.
 	Enclosing bool
 
@@ -98,6 +101,7 @@ func Of(s state.State, around Surroundings, now time.Time) Status {
 	j.readAttempts()
 	j.readUpdate()
 	j.readPauses()
+	j.readReboot()
 	j.readHold()
 	j.readDocument(loop)
 	for _, text := range around.Problems {

@@ -219,6 +219,7 @@ func (p *Pass) watched(due Due) change.Change {
 		p.editWatch(s, a.Target, func(watch *state.Watch) { watch.LastRun, watch.Seconds = a.Started, 0 })
 	}
 	c.End = func(s *state.State, failure error) {
+		s.EditPass(p.Feed.Name(), a.Ended, func(pass *state.Pass) { pass.Inputs = "" })
 		if failure == nil {
 			due.Commit(s)
 			s.EditPass(p.Feed.Name(), a.Ended, func(pass *state.Pass) { pass.Ran = a.Version })
@@ -272,6 +273,7 @@ func (p *Pass) log(ctx context.Context, a state.Attempt, failure error) {
 	}
 	exit, ran := errors.AsType[*proc.ExitError](failure)
 	switch {
+	case failure == nil && a.AwaitsReboot():
 	case failure == nil:
 		log.Infof("Action for %s succeeded", a.Source)
 	case a.CutOff:

@@ -40,6 +40,8 @@ type action struct {
 	catchUp bool
 	// move is set for updates.configsets, unless that only sets a new node up.
 	move *move.Move
+	// onlyReboots means that the node has the version, but for the reboot that its set-up put off.
+	onlyReboots bool
 	// skipped means that the version changes nothing for this node.
 	skipped bool
 
@@ -63,7 +65,7 @@ func (a *action) due(open *state.Attempt) *feed.Due {
 	if due.Continues {
 		a.attempt.Move, a.attempt.Error, a.attempt.Settled = open.Move, open.Error, open.Settled
 	}
-	a.attempt.Input, a.attempt.Anywhere = input, open != nil && open.Anywhere
+	a.attempt.Input, a.attempt.Anywhere = input, open != nil && open.Anywhere || a.onlyReboots
 	// A first boot may take several passes, as when the stack is still being created. One that has met a job is over.
 	last := a.s.Passes[a.name]
 	if due.Class == gate.Ordinary && a.trigger == PostAdd && last.Applied.Version == "" && !last.Wait.ForSlurm() {
@@ -170,5 +172,8 @@ func (a *action) commit(s *state.State) {
 	values{a.node, s}.setBlob(a.hook, a.attempt.New)
 	if a.hook.Name == state.ConfigSetsHook {
 		s.Values.UpdateSets, s.LastUpdate = a.attempt.Way.Sets, a.move.Outcome()
+	}
+	if a.move != nil {
+		s.PutOffChecks(a.attempt.Way.PutOff, a.move.PutOff, true)
 	}
 }

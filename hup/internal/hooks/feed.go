@@ -91,12 +91,19 @@ func (r *review) item(h Hook) feed.Item {
 	}
 	lacking := h.Name == state.ConfigSetsHook && r.lacksUpdateSets(h, current)
 	open := r.s.Open(h.Target())
+	if open != nil && open.AwaitsReboot() && r.staysSuspended(open, current) {
+		return item
+	}
 	origin, trigger := r.detect(h, current, open)
 	if lacking && trigger == "" {
 		if r.setUpHasFailed() {
 			return item // update sets come after init
 		}
 		origin, trigger = value{r.s.Values.ByKey[h.Key()], current}, PostAdd
+	}
+	onlyReboots := trigger == "" && r.owesReboot(h)
+	if onlyReboots {
+		origin, trigger = value{r.s.Values.ByKey[h.Key()], current}, PostUpdate
 	}
 	item.Unread = false
 	if trigger == "" {
@@ -109,7 +116,7 @@ func (r *review) item(h Hook) feed.Item {
 		return item
 	}
 	next := &action{review: r, hook: h, watched: watched, snapshot: snapshot, trigger: trigger, from: origin, to: current}
-	next.catchUp = lacking && (open == nil || !open.Anywhere)
+	next.catchUp, next.onlyReboots = lacking && (open == nil || !open.Anywhere) || onlyReboots, onlyReboots
 	item.Due = next.due(open)
 	return item
 }

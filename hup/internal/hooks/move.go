@@ -21,8 +21,8 @@ import (
 func (a *action) addMove(due *feed.Due, open *state.Attempt) {
 	settings := a.node.Settings
 	stored, readable := a.values.get(a.hook)
-	way := state.Way{From: stored.id, Applied: a.s.Values.UpdateSets, Sets: settings.Updates.ConfigSets, Boot: a.s.Init.SetUpWith}
-	good := readable && !a.setUpHasFailed() && due.Class != gate.FirstBoot
+	way := state.Way{From: stored.id, Applied: a.s.Values.UpdateSets, Sets: settings.Updates.ConfigSets, Boot: a.s.Init.SetUpWith, PutOff: a.s.PutOff.Configs}
+	good := readable && !a.setUpHasFailed() && due.Class != gate.FirstBoot && !a.onlyReboots
 	if open != nil {
 		way.Continues = open.Error != "" && !open.Undo.Done
 	}
@@ -36,6 +36,7 @@ func (a *action) addMove(due *feed.Due, open *state.Attempt) {
 		way.Applied = open.Way.Applied
 	}
 	a.attempt.Way, a.attempt.Undo = way, state.Undo{Blamed: a.attempt.Undo.Blamed, Rejected: a.attempt.Undo.Rejected}
+	a.attempt.Reboot = state.Reboot{}
 	setsUp := due.Class == gate.FirstBoot && open == nil
 	// In ParallelCluster's own stack the config sets are Chef's update, which it rolls back itself.
 	if setsUp || !settings.CatchesUp() {
@@ -91,6 +92,7 @@ func (a *action) addSteps(c *change.Change, undoes, settles bool) {
 		}
 		return a.with(ctx, a.to, func(runner proc.Runner) error { return a.move.Check(ctx, runner, settle) })
 	}
+	a.addReboot(c, !settles)
 	if undoes {
 		c.Undo = a.undo
 	}
@@ -141,12 +143,12 @@ func (f Feed) Resume(s state.State, open state.Attempt) feed.Due {
 	n := f.Node
 	a := &action{review: &review{node: n, name: f.Feed, config: f.Config, s: &s}, hook: Hook{Name: open.Source, Path: open.Resource}, attempt: open}
 	a.log = n.Logs.Hup.With("hook", open.Source)
-	a.log.Infof("Going on with version %s, which was cut off while %s", open.Version, open.Phase)
+	a.log.Infof("Going on with version %s, which was %s", open.Version, open.Phase)
 	a.watched, _ = ParsePath(open.Resource)
 	a.from.content, _ = n.Store.Blobs.Get(open.Old)
 	a.to, _ = n.Store.Blobs.Get(open.New)
 	a.move = &move.Move{Node: n, Attempt: &a.attempt, Readable: a.readable, ResumedAt: open.Phase}
 	due := feed.Due{Change: change.Change{Attempt: &a.attempt}, Commit: a.commit}
-	a.addSteps(&due.Change, true, true)
+	a.addSteps(&due.Change, !open.Reboot.Final, true)
 	return due
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
@@ -67,6 +68,18 @@ func (e Engine) passChecks(ctx context.Context, planned plan.Plan) error {
 	if e.SkipChecks {
 		return nil
 	}
+	configs := plan.Distinct(planned.Configs())
+	needing, err := e.Needing(ctx, configs)
+	if err != nil {
+		return err
+	}
+	if len(needing) > 0 {
+		e.Logs.Init.Warnf("The checks of %s are put off until after a reboot", strings.Join(needing, ", "))
+		planned.Sets = []plan.Set{{Configs: slices.DeleteFunc(configs, func(c *plan.Config) bool { return slices.Contains(needing, c.Name) })}}
+	}
+	if e.PutOff != nil {
+		e.PutOff(needing)
+	}
 	results, err := e.Check(ctx, planned)
 	if err != nil {
 		return err
@@ -85,6 +98,20 @@ func (b *build) check(ctx context.Context, check plan.HealthCheck) error {
 	}
 	b.log.Infof("Check %s passed", check.Name)
 	return nil
+}
+
+// Needing names the configs that are not in force without a reboot.
+func (e Engine) Needing(ctx context.Context, configs []*plan.Config) (names []string, _ error) {
+	for _, config := range configs {
+		needs, err := e.NeedsReboot(ctx, config)
+		if err != nil {
+			return nil, err
+		}
+		if needs {
+			names = append(names, config.Name)
+		}
+	}
+	return names, nil
 }
 
 // NeedsReboot runs a config's reboot.unless, and reports whether it exits with a failure. One that cannot

@@ -40,6 +40,9 @@ type Engine struct {
 	// Landed is the end of each source's step.
 	Landed func(context.Context) error
 
+	// PutOff hears which configs need a reboot, and so go unchecked.
+	PutOff func(configs []string)
+
 	// systemRoot moves the account files and the system's programs, for tests.
 	systemRoot string
 }

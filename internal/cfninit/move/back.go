@@ -24,8 +24,14 @@ func (m *Move) Undo(ctx context.Context, runner proc.Runner) error {
 	m.open(runner)
 	log.Warnf("Taking version %s back", a.Version)
 	err := m.goBack(ctx)
-	if ctx.Err() == nil {
-		err = errors.Join(err, m.checkGood(ctx))
+	// The node settles again, unless the update had changed nothing.
+	var settle time.Duration
+	if len(m.journal.Progress().Reached) > 0 {
+		settle = m.Node.Settings.Updates.Settle
+	}
+	// After a reboot the bad version stays in force until the next.
+	if ctx.Err() == nil && !a.Reboot.Done {
+		err = errors.Join(err, m.checkGood(ctx, settle))
 	}
 	switch {
 	case a.CutOff || errors.Is(ctx.Err(), context.Canceled):
@@ -182,12 +188,7 @@ func (m *Move) runGoodCommands(ctx context.Context, progress journal.Progress) (
 	return failures
 }
 
-// checkGood lets the node settle again, unless the update had changed nothing.
-func (m *Move) checkGood(ctx context.Context) error {
-	var settle time.Duration
-	if len(m.journal.Progress().Reached) > 0 {
-		settle = m.Node.Settings.Updates.Settle
-	}
+func (m *Move) checkGood(ctx context.Context, settle time.Duration) error {
 	failed, err := m.watch(ctx, m.from.selected, settle, m.Attempt.Way.Failing)
 	if err != nil {
 		return err

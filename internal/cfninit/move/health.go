@@ -19,7 +19,7 @@ import (
 func (m *Move) Check(ctx context.Context, runner proc.Runner, settle time.Duration) error {
 	a := m.Attempt
 	m.open(runner)
-	failed, err := m.watch(ctx, m.to.selected, settle, a.Way.Failing)
+	failed, err := m.watch(ctx, m.checked(), settle, a.Way.Failing)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,8 @@ type Move struct {
 	Readable func(context.Context) error
 	// ResumedAt is the phase in which another process left the attempt.
 	ResumedAt state.Phase
+	// PutOff are the configs whose checks wait for a reboot.
+	PutOff []string
 
 	journal  *journal.Journal
 	engine   apply.Engine

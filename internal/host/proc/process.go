@@ -37,7 +37,7 @@ type ID struct {
 // Self is the ID of this process.
 func Self() ID {
 	stat, _ := readStat(os.Getpid())
-	return ID{os.Getpid(), stat.started, bootID()}
+	return ID{os.Getpid(), stat.started, BootID()}
 }
 
 // Alive reports whether the process still runs.
@@ -112,7 +112,7 @@ func Stopped(pid int) bool {
 }
 
 // ThisBoot reports whether the process was started since the machine was.
-func (id ID) ThisBoot() bool { return id.Boot == bootID() }
+func (id ID) ThisBoot() bool { return id.Boot == BootID() }
 
 // Running reports whether any process has this id.
 func Running(pid int) bool {
@@ -120,7 +120,8 @@ func Running(pid int) bool {
 	return ok
 }
 
-func bootID() string {
+// BootID changes with every boot of the machine.
+func BootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))
 }
