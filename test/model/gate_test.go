@@ -105,3 +105,12 @@ func (n *node) pass(fate string) {
 		require.Equal(n.T, fate != "true", n.reserved(), "only an unfinished update keeps the hold, after:\n%s", n.story())
 	}
 }
+
+// tryTheGate brings updates that are due, perhaps after a mishap. Chance alone seldom puts those in a row.
+func (n *node) tryTheGate(fate string) {
+	files := n.Store().Files
+	pick(n, func() {}, n.reboot, func() { n.spoil(files.RunCopy, files.Document) })()
+	n.publish(map[bool]string{true: "2", false: "1"}[n.has("default") == "1"])
+	n.pass(fate)
+	n.updateCluster(n.otherVersion(), fate)
+}

@@ -75,11 +75,12 @@ func (n *node) step() {
 		func() { n.signal(pick(n, true, false)) },
 		func() { n.update(fate, "retry") },
 		func() { n.updateCluster(pick(n, "v1", "v2"), pick(n, fate, "false")) },
-		func() { n.updateCluster(pick(n, "v1", "v2"), pick(n, fate, "false")) },
+		n.failAndRollBack,
 		func() { n.tick(fate) },
 		func() { n.setEvidence(pick(n, true, false), pick(n, true, false)) },
-		func() { pick(n, n.pause, n.pause, n.resume)(pick(n, "a", "b")) },
-		func() { n.setJob(pick(n, true, false)) },
+		func() { n.pause(pick(n, "a", "b")); n.tryTheGate(fate) },
+		func() { n.setJob(true); n.tryTheGate(fate) },
+		func() { n.resume(pick(n, "a", "b", "")); n.setJob(pick(n, true, false)) },
 		func() { n.stepClock(pick(n, 2*time.Hour, -2*time.Hour)) },
 		n.reboot,
 		n.dismiss,
@@ -187,6 +188,10 @@ func (n *node) saved() bool {
 func (n *node) damage() {
 	files := n.Store().Files
 	paths := pick(n, []string{files.HookValues}, []string{files.Document}, []string{files.RunCopy}, []string{files.RunCopy, files.Document})
+	n.spoil(paths...)
+}
+
+func (n *node) spoil(paths ...string) {
 	if !n.saved() {
 		return
 	}
@@ -206,7 +211,7 @@ func (n *node) damage() {
 		}
 	}
 	// One sound copy must be enough.
-	if len(paths) == 2 || paths[0] == files.HookValues {
+	if len(paths) == 2 || paths[0] == n.Store().Files.HookValues {
 		n.damaged = true
 	}
 }

@@ -90,3 +90,18 @@ func (n *node) updateCluster(version, fate string) {
 		require.Contains(n.T, tried, "cluster", "only a pause may hold ParallelCluster's update, after:\n%s", n.story())
 	}
 }
+
+func (n *node) otherVersion() string {
+	if n.has("item") == "v1" {
+		return "v2"
+	}
+	return "v1"
+}
+
+// failAndRollBack has Chef fail, and perhaps fail again on the way back to the version that the item still has.
+func (n *node) failAndRollBack() {
+	n.setEvidence(pick(n, true, false), pick(n, true, false))
+	n.updateCluster(n.otherVersion(), "false")
+	n.check()
+	n.updateCluster(n.has("item"), pick(n, "false", "false", "true"))
+}
