@@ -73,13 +73,13 @@ done
 show hpc-agent fleet wait --nodes 6 --timeout 1m
 
 say "Roll out a bad document: one node tries it, and the rollout stops itself"
-if show hpc-agent fleet publish --file sixty-four.yaml --waves 1,50% --timeout 1m || (($? != 1)); then
+if show hpc-agent fleet publish --file sixty-four.yaml --timeout 1m || (($? != 1)); then
   echo "the bad rollout did not stop itself" >&2 && exit 1
 fi
 hpc-agent fleet wait --nodes 6 --timeout 1m >/dev/null 2>&1
 show grep -rl --include=cfn-init-cmd.log must.be.a.number
 
 say "Roll out a good one: one node, then half of them, then all"
-show hpc-agent fleet publish --file 64.yaml --waves 1,50% --timeout 1m
+show hpc-agent fleet publish --file 64.yaml --timeout 1m
 show grep . node{1..6}/slots
 show hpc-agent fleet history

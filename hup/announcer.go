@@ -32,7 +32,7 @@ type announcer struct {
 func newAnnouncer(l *loop) *announcer {
 	a := &announcer{
 		store: l.Node.Store, log: l.log, notify: l.notify, overdue: l.overdue,
-		entry: state.Loop{Role: l.Role, Process: proc.Self(), Wakeable: l.OwnProcess},
+		entry: state.Loop{Role: l.Role, Process: proc.Self(), Wakeable: l.OwnProcess, Interval: l.interval()},
 	}
 	socket := "@hpc-agent/" + rand.Text()
 	if listener, err := new(net.ListenConfig).Listen(context.Background(), "unix", socket); err == nil {
@@ -69,9 +69,14 @@ func (a *announcer) change(edit func(*state.Loop)) state.Loop {
 func (a *announcer) polled(input feed.Input) {
 	seen := state.Seen{Node: input.Node, Stack: input.Reading.Stack, Resources: input.Resources, At: input.PolledAt}
 	if input.ReadError == "" {
-		seen.Version, seen.Candidate = input.Reading.Version, input.Reading.Candidate
+		seen.Version, seen.Candidate, seen.Watch = input.Reading.Version, input.Reading.Candidate, input.Reading.Watch
 	}
-	a.change(func(loop *state.Loop) { loop.LastPoll, loop.Seen = time.Now(), &seen })
+	a.change(func(loop *state.Loop) {
+		if input.ReadError != "" && loop.Seen != nil {
+			seen.Watch = loop.Seen.Watch
+		}
+		loop.LastPoll, loop.Seen = time.Now(), &seen
+	})
 }
 
 // show writes nothing if known has the standing already.
@@ -110,10 +115,11 @@ func (a *announcer) close(ctx context.Context) {
 
 // show announces how the loop stands, with every problem that it has. An old one must not hide a newer.
 func (l *loop) show(ctx context.Context) {
+	l.announcer.change(func(loop *state.Loop) { loop.Interval = l.interval() })
 	standing := l.standing
 	problems := []string{l.trigger.pollError, l.trigger.passError}
 	if standing.Watches() {
-		problems = append(problems, l.cluster.pollError, l.site.pollError, l.cluster.passError, l.site.passError)
+		problems = append(problems, l.cluster.pollError, l.site.pollError, l.cluster.passError, l.site.passError, l.trial.problem)
 	}
 	problems = slices.DeleteFunc(append(problems, l.config.problem, l.reloadError), func(text string) bool { return text == "" })
 	standing.Error = l.Node.Masker.Mask(strings.Join(slices.Compact(problems), "\n"))

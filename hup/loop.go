@@ -72,6 +72,7 @@ type loop struct {
 	doorbell *doorbell.Doorbell
 	reporter *status.Reporter
 	timer    *timer.Timer
+	trial    trial
 
 	// state is the last reading, which stateStamp dates. oldLoop is set while it cannot be imported.
 	state      state.State
@@ -159,6 +160,7 @@ func (l *loop) step(ctx context.Context) time.Duration {
 	if !l.boot.running() {
 		again = min(again, l.followHooks(ctx), l.monitorWait(ctx), l.monitorPause())
 	}
+	l.watchServices(ctx)
 	l.show(ctx)
 	l.report()
 	if !l.working() {

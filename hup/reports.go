@@ -3,9 +3,11 @@ package hup
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 )
@@ -24,15 +26,24 @@ func (l *loop) stopReports() {
 
 // report hands the reporter what only the loop knows. All else it learns from the state. A worker reports for itself.
 func (l *loop) report() {
-	if l.reporter == nil || l.site.running() || l.cluster.running() {
+	if l.reporter == nil {
 		return
 	}
 	entry, standing := l.announcer.change(func(*state.Loop) {}), ""
+	seen := cmp.Or(entry.Seen, &state.Seen{})
+	if seen.Watch != (metadata.Watch{}) {
+		l.reporter.Pace(entry.Interval)
+	} else {
+		l.reporter.Pace(0)
+	}
+	if l.site.running() || l.cluster.running() {
+		return
+	}
 	anotherWatches := slices.ContainsFunc(l.state.Loops, func(other state.Loop) bool {
 		return other.Process != entry.Process && other.Watches() && other.Process.Alive()
 	})
 	if entry.Watches() || !anotherWatches {
-		standing = entry.Activity + entry.Error + cmp.Or(entry.Seen, &state.Seen{}).Version
+		standing = fmt.Sprint(entry.Activity, entry.Error, entry.Interval, seen.Version, seen.Watch)
 	}
 	l.reporter.Nudge(standing)
 }

@@ -119,10 +119,15 @@ func (a *app) printPublication(result fleet.Publication, warned int) error {
 		a.warn("only the withdrawn version has these, and they stay on the nodes:")
 		writeNames(a.stderr, result.LeftBehind)
 	}
+	if result.Changed && result.AtOnce != "" {
+		fmt.Fprintf(a.stderr, "It goes to every node at once%s.\n", because(result.AtOnce))
+	}
 	return a.print(result, func(w io.Writer) {
 		switch {
 		case result.Rollout != nil:
 			printRollout(w, result.Rollout)
+		case result.Skipped:
+			fmt.Fprintf(w, "Skipped: version %s was withdrawn. Mend its source, or publish it by hand.\n", result.Version)
 		case result.Changed:
 			fmt.Fprintf(w, "Published version %s to %s.\n", result.Version, result.To)
 		default:

@@ -87,6 +87,13 @@ type diffResult struct {
 }
 
 func (r diffResult) write(w io.Writer) {
+	r.writeDifferences(w)
+	if slices.ContainsFunc(r.Differences, preview.Difference.Private) {
+		fmt.Fprintln(w, "\n--show-private adds the diffs of files that others cannot read.")
+	}
+}
+
+func (r diffResult) writeDifferences(w io.Writer) {
 	fmt.Fprintf(w, "From %s to %s:\n", r.From, r.To)
 	if len(r.Differences) == 0 {
 		fmt.Fprintln(w, "No difference in the Metadata.")
@@ -96,9 +103,6 @@ func (r diffResult) write(w io.Writer) {
 		writeProse(w, "", strings.TrimPrefix(d.Resource+": ", ": ")+d.Name)
 		writeVerbatim(w, d.Summary)
 		writeVerbatim(w, d.Diff)
-	}
-	if slices.ContainsFunc(r.Differences, preview.Difference.Private) {
-		fmt.Fprintln(w, "\n--show-private adds the diffs of files that others cannot read.")
 	}
 }
 

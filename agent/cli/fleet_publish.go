@@ -26,13 +26,13 @@ import (
 type publishFlags struct {
 	destinationFlags
 	stagingFlags
-	file, stack        string
-	resources          []string
-	parameterFile      string
-	parameters         []string
-	role, url, message string
-	replace, force     bool
-	interval, timeout  time.Duration
+	file, stack            string
+	resources              []string
+	parameterFile          string
+	parameters             []string
+	role, url, message     string
+	replace, force, dryRun bool
+	interval, timeout      time.Duration
 }
 
 func (a *app) fleetPublishCommand() *cobra.Command {
@@ -43,12 +43,14 @@ func (a *app) fleetPublishCommand() *cobra.Command {
 			"shared copy in one step if it differs. A resource that CloudFormation is still\n" +
 			"working on is published as such, so that new nodes can boot; the command then\n" +
 			"exits 1, and a hook that runs it is retried.\n\n" +
-			"With --waves or --canary it goes to a few nodes first. If too many fail, every\n" +
-			"node goes back and the command exits 1. If the command is stopped, the rollout\n" +
-			"goes no further until you run it again. Never use waves for ParallelCluster's\n" +
-			"own updates: it rolls back one that a node has not applied in 15 minutes.",
-		Example: "  hpc-agent fleet publish --file node.yaml --to /shared/fleet/metadata.json\n" +
-			"  hpc-agent fleet publish --file node.yaml --waves 1,10%,50% -m 'New MPI'\n" +
+			"From --file, and by hand, it goes out in waves if two or more nodes report:\n" +
+			"first to one node of each kind that it changes. If a node fails, every node goes\n" +
+			"back and the command exits 1. If the command is stopped, the rollout goes no\n" +
+			"further until you run it again. With --all, --stack or --interval, or in a hook,\n" +
+			"it goes to every node at once. Never use waves for ParallelCluster's own\n" +
+			"updates: it rolls back one that a node has not applied in 15 minutes.",
+		Example: "  hpc-agent fleet publish --file node.yaml --dry-run\n" +
+			"  hpc-agent fleet publish --file node.yaml -m 'New MPI'\n" +
 			"  hpc-agent fleet publish --stack demo --resource Cpu --resource Gpu",
 		RunE: func(command *cobra.Command, _ []string) error { return a.publish(command, f) },
 	}
@@ -62,12 +64,14 @@ func (a *app) fleetPublishCommand() *cobra.Command {
 	flags.StringVar(&f.role, "role", "", "call CloudFormation with the keys of the instance's `ROLE`")
 	flags.StringVar(&f.url, "url", "", "CloudFormation's endpoint `URL`")
 	flags.BoolVar(&f.force, "force", false, "end a rollout that is under way")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "show the difference, the nodes and the waves, and write nothing")
 	durationFlag(command, &f.interval, "interval", "keep running, and publish this often")
 	durationFlag(command, &f.timeout, "timeout", "give up after this long; a rollout has no limit unless this is given")
 	parameterFlags(command, &f.parameterFile, &f.parameters)
 	command.MarkFlagsMutuallyExclusive("stack", "param")
 	command.MarkFlagsMutuallyExclusive("stack", "params")
 	command.MarkFlagsMutuallyExclusive("interval", "force")
+	command.MarkFlagsMutuallyExclusive("interval", "dry-run")
 	command.MarkFlagsOneRequired("file", "stack")
 	command.MarkFlagsMutuallyExclusive("file", "stack")
 	command.MarkFlagsRequiredTogether("stack", "resource")
@@ -76,7 +80,7 @@ func (a *app) fleetPublishCommand() *cobra.Command {
 
 func (a *app) publish(command *cobra.Command, f publishFlags) error {
 	ctx := command.Context()
-	staging, err := f.staging(command)
+	staging, atOnce, err := f.staging(command)
 	if err != nil {
 		return err
 	}
@@ -91,17 +95,25 @@ func (a *app) publish(command *cobra.Command, f publishFlags) error {
 		return fault.Inputf("--file and --to are the same; publishing would rewrite your file")
 	}
 	publisher := fleet.Publisher{To: to, Resources: f.resources, Replace: f.replace, Force: f.force, User: userName(), Message: f.message, Masker: n.Masker}
+	publisher.Unattended = f.unattended()
 	publisher.AppliesInit = len(n.Settings.Updates.ConfigSets) > 0 && f.locate(n) == n.Settings.Metadata
 	if publisher.From, err = f.source(ctx, n); err != nil {
 		return err
 	}
-	switch {
-	case staging != nil:
+	hasReports := f.reports != "" || n.Settings.WritesReports()
+	if !staging.Unasked || hasReports && (!atOnce || f.dryRun) {
 		if staging.Survey, err = newSurvey(n, f.reports, f.locate(n)); err != nil {
 			return err
 		}
+	}
+	switch {
+	case f.dryRun:
+		ctx, cancel := fault.WithTimeout(ctx, f.timeout)
+		defer cancel()
+		return a.dryRun(ctx, publisher, staging, atOnce)
+	case !atOnce:
 		staging.OnParallelCluster = n.Settings.Paths.IsParallelCluster()
-		return a.rollOut(ctx, publisher, *staging, f.timeout, command.Flags().Changed("timeout"))
+		return a.rollOut(ctx, publisher, staging, f.timeout, command.Flags().Changed("timeout"))
 	case f.interval > 0:
 		a.keepPublishing(ctx, publisher, f)
 		return nil
@@ -145,10 +157,16 @@ func (f publishFlags) document(ctx context.Context, n *node.Node) (metadata.Sour
 	return metadata.Open(f.file, access), nil
 }
 
+// unattended reports whether nobody watches the publish.
+func (f publishFlags) unattended() bool {
+	_, inHook := node.Enclosing()
+	return inHook || f.interval > 0
+}
+
 // vouchesFor reports whether a file is spared the check of who can write it. In a hook and with --interval
 // nobody watches, so only a pipe that the caller has handed over is.
 func (f publishFlags) vouchesFor(file string) bool {
-	if _, inHook := node.Enclosing(); !inHook && f.interval == 0 {
+	if !f.unattended() {
 		return true
 	}
 	if file != "/dev/stdin" && filepath.Dir(file) != "/dev/fd" {
@@ -170,6 +188,11 @@ func (a *app) publishOnce(ctx context.Context, publisher fleet.Publisher, timeou
 	if err != nil {
 		return err
 	}
+	return a.published(result)
+}
+
+// published ends a publish that went to every node at once.
+func (a *app) published(result fleet.Publication) error {
 	if err := a.printPublication(result, 0); err != nil {
 		return err
 	}
@@ -177,7 +200,7 @@ func (a *app) publishOnce(ctx context.Context, publisher fleet.Publisher, timeou
 	if _, inHook := node.Enclosing(); inHook && result.Untrusted {
 		return fmt.Errorf("nodes will not use %s", result.To)
 	}
-	if len(result.InProgress) == 0 {
+	if len(result.InProgress) == 0 || result.Skipped {
 		return nil
 	}
 	return fmt.Errorf("CloudFormation is still working on %s, so the nodes' hooks wait; publish again when it is done",
@@ -194,8 +217,8 @@ func (a *app) keepPublishing(ctx context.Context, publisher fleet.Publisher, f p
 		case err != nil && err.Error() != last:
 			last = err.Error()
 			a.warn(last)
-		case err == nil && (result.Changed || result.Version != last):
-			last = result.Version
+		case err == nil && (result.Changed || fmt.Sprint(result.Version, result.Skipped) != last):
+			last = fmt.Sprint(result.Version, result.Skipped)
 			_ = a.printPublication(result, 0)
 		}
 		if retry.Sleep(ctx, ticks.Next(time.Now())) != nil {

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os/signal"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,53 +18,67 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
-// stagingFlags are those of fleet publish that make it a rollout.
+// stagingFlags are those of fleet publish that steer a rollout.
 type stagingFlags struct {
 	waves, canaries    []string
 	maxFailed, reports string
 	soak               time.Duration
+	all                bool
 }
+
+const defaultWaves = "1,10%,50%"
 
 func (f *stagingFlags) define(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringSliceVar(&f.waves, "waves", nil, "roll out in waves of these `SIZES`, such as 1,10%,50%")
+	flags.BoolVar(&f.all, "all", false, "give every node the document at once, and return")
+	flags.StringSliceVar(&f.waves, "waves", nil, "roll out in waves of these `SIZES` (default "+defaultWaves+")")
 	flags.StringSliceVar(&f.canaries, "canary", nil, "the `NODES` of the first wave, by id or host name")
 	flags.StringVar(&f.maxFailed, "max-failed", "0", "go back if over `N` or N% nodes fail")
-	flags.Var(durationOrZero{(*duration)(&f.soak)}, "soak", "watch each wave this long before the next")
+	flags.Var(durationOrZero{(*duration)(&f.soak)}, "soak", "watch each wave this long (default: three polls, but not the last wave)")
 	reportsFlag(command, &f.reports)
+	for _, other := range []string{"waves", "canary", "max-failed", "soak"} {
+		command.MarkFlagsMutuallyExclusive("all", other)
+	}
 }
 
-// staging is nil for a plain publish.
-func (f stagingFlags) staging(command *cobra.Command) (*fleet.Staging, error) {
+// staging says how to roll out. With atOnce, the document goes to every node instead.
+func (f publishFlags) staging(command *cobra.Command) (staging fleet.Staging, atOnce bool, err error) {
 	given := command.Flags().Changed
-	if !given("waves") && !given("canary") {
-		for _, name := range []string{"max-failed", "soak", "reports"} {
+	staging = fleet.Staging{Canaries: f.canaries, Unasked: !given("waves") && !given("canary")}
+	if staging.Unasked && (f.all || f.file == "" || f.unattended()) {
+		for _, name := range []string{"max-failed", "soak"} {
 			if given(name) {
-				return nil, fault.Inputf("--%s needs --waves or --canary; without them every node is updated at once", name)
+				return staging, true, fault.Inputf("--%s needs --waves or --canary here; without them every node is updated at once", name)
 			}
 		}
-		return nil, nil
+		return staging, true, nil
 	}
 	// An unset variable in a script must not become an update of every node.
 	if given("waves") && len(f.waves) == 0 || given("canary") && len(f.canaries) == 0 {
-		return nil, fault.Inputf("--waves and --canary cannot be empty")
+		return staging, false, fault.Inputf("--waves and --canary cannot be empty")
 	}
-	if _, inHook := node.Enclosing(); inHook || given("interval") {
-		return nil, fault.Inputf("waves cannot be run from a hook or with --interval:\nboth try again, and so would take a bad document from node to node")
+	if f.unattended() {
+		return staging, false, fault.Inputf("waves cannot be run from a hook or with --interval:\nboth try again, and so would take a bad document from node to node")
 	}
-	staging := &fleet.Staging{Canaries: f.canaries, Soak: f.soak}
-	var err error
+	if given("soak") {
+		staging.Soak = &f.soak
+	}
+	if staging.Unasked {
+		f.waves = strings.Split(defaultWaves, ",")
+	}
 	if staging.Waves, err = fleet.ParseWaves(f.waves); err != nil {
-		return nil, fault.Inputf("--waves: %w", err)
+		return staging, false, fault.Inputf("--waves: %w", err)
 	}
 	if staging.MaxFailed, err = fleet.ParseSize(f.maxFailed); err != nil {
-		return nil, fault.Inputf("--max-failed: %w", err)
+		return staging, false, fault.Inputf("--max-failed: %w", err)
 	}
-	return staging, nil
+	return staging, false, nil
 }
 
 // rollOut has a limit for its start, as any publish has. It has one for the whole only if the user gave one.
 func (a *app) rollOut(ctx context.Context, publisher fleet.Publisher, staging fleet.Staging, timeout time.Duration, forAll bool) error {
+	// A lost terminal, or a closed pipe to one, must not leave a rollout unwatched.
+	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 	starting, cancel := fault.WithTimeout(ctx, timeout)
 	defer cancel()
 	if forAll {
@@ -71,7 +88,7 @@ func (a *app) rollOut(ctx context.Context, publisher fleet.Publisher, staging fl
 	if err != nil {
 		return fault.Interrupted(starting, err)
 	} else if driver == nil {
-		return a.printPublication(result, 0)
+		return a.published(result)
 	}
 	warned := a.warnAll(result.Warnings)
 	if r := result.Rollout; driver.Attached {
@@ -100,16 +117,24 @@ func (a *app) rollOut(ctx context.Context, publisher fleet.Publisher, staging fl
 type waveProgress struct {
 	*fleetProgress
 	wave int
+	// blocked has what has been said of the kinds that wait.
+	blocked []string
 }
 
 func (w *waveProgress) showWave(p fleet.Progress) {
 	if w.wave == 0 {
-		printLeftOut(w.stderr, p.LeftOut)
+		printLeftOut(w.stderr, p.LeftOut, p.Names)
 	}
 	if w.problem(""); p.Wave != w.wave {
 		w.end()
 	}
-	w.wave = p.Wave
+	for _, line := range p.Blocked {
+		if !slices.Contains(w.blocked, line) && line != p.Waiting {
+			w.end()
+			writeProse(w.stderr, "", "Note: "+line)
+		}
+	}
+	w.wave, w.blocked = p.Wave, p.Blocked
 	text := p.Waiting
 	switch {
 	case text == "":
@@ -120,13 +145,13 @@ func (w *waveProgress) showWave(p fleet.Progress) {
 	if p.Failed > 0 {
 		text = fmt.Sprintf("%d failed; %s", p.Failed, text)
 	}
-	w.show(fmt.Sprintf("Wave %d of %d, ", p.Wave, p.Waves), len(p.Current), p.Sound()+p.Failed, text)
+	w.show(fmt.Sprintf("Wave %d of %d, ", p.Wave, p.Waves), p.Current, p.Sound+p.Failed, text)
 }
 
-func printLeftOut(out io.Writer, groups []fleet.ErrorGroup) {
+func printLeftOut(out io.Writer, groups []fleet.ErrorGroup, names fleet.Names) {
 	for _, group := range groups {
 		fmt.Fprintf(out, "Left out (%s):\n", group.Error)
-		writeNames(out, group.Nodes)
+		writeNames(out, names.Of(group.Nodes))
 	}
 }
 
@@ -144,7 +169,7 @@ func printRollout(out io.Writer, r *fleet.Result) {
 	const shown = 10
 	for _, group := range r.Errors[:min(len(r.Errors), shown)] {
 		fmt.Fprintf(out, "Failed on %d: %s\n", len(group.Nodes), group.Error)
-		writeNames(out, group.Nodes)
+		writeNames(out, r.Names.Of(group.Nodes))
 	}
 	if len(r.Errors) > shown {
 		fmt.Fprintf(out, "… and %d more errors (--json has them)\n", len(r.Errors)-shown)
@@ -152,12 +177,12 @@ func printRollout(out io.Writer, r *fleet.Result) {
 	if len(r.Errors) > 0 {
 		fmt.Fprintln(out, "`hpc-agent fleet logs NODE` prints more of a node's output.")
 	}
-	printLeftOut(out, r.LeftOut)
+	printLeftOut(out, r.LeftOut, r.Names)
 	switch r.Outcome {
 	case fleet.Published:
 		if len(r.Held) > 0 {
 			fmt.Fprintln(out, "Deferred or paused, and yet to apply it:")
-			writeNames(out, r.Held)
+			writeNames(out, r.Names.Of(r.Held))
 		}
 		fmt.Fprintf(out, "Rolled out: %s is now the stable version.\n", r.Candidate)
 	case fleet.RollingOut:
@@ -174,9 +199,9 @@ func (a *app) fleetPromoteCommand() *cobra.Command {
 	var reports string
 	command := &cobra.Command{
 		Use: "promote", Short: "Begin a rollout's next wave now", Args: cobra.NoArgs,
-		Long: "Begin the next wave, however this one stands. After the last wave, make the\n" +
-			"candidate the stable version. It does not watch the new wave: a running\n" +
-			"`fleet publish` does.",
+		Long: "Begin the next wave, however this one stands, and even for kinds whose canary\n" +
+			"has not passed. After the last wave, make the candidate the stable version. It\n" +
+			"does not watch the new wave: a running `fleet publish` does.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			return a.change(command.Context(), f, func(ctx context.Context, n *node.Node, to *fleet.Destination) (fleet.Publication, error) {
 				survey, err := newSurvey(n, reports, f.locate(n))

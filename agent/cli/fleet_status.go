@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -42,7 +43,7 @@ func (a *app) fleetStatusCommand() *cobra.Command {
 	flags.BoolVar(&f.all, "all", false, "name every node that is behind or failed, however many")
 	flags.StringSliceVar(&f.states, "state", nil, "list only nodes with this state or detail: `S` is one of "+strings.Join(fleet.Words(), ", "))
 	flags.BoolVar(&f.hostlist, "hostlist", false, "print only the host names, joined by commas")
-	flags.BoolVar(&f.check, "check", false, "exit 1 unless there are live nodes and all of them are current")
+	flags.BoolVar(&f.check, "check", false, "exit 1 unless all nodes are current, none is silent, and there is one")
 	prometheusFlag(command, &f.prometheus, "state", "hostlist", "check")
 	_ = command.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(fleet.Words(), cobra.ShellCompDirectiveNoFileComp))
 	return command
@@ -60,6 +61,9 @@ func (a *app) fleetStatus(ctx context.Context, f fleetStatusFlags) error {
 	}
 	survey.Prune = f.prune
 	status, err := survey.Status(ctx)
+	if err == nil && f.check {
+		status, err = a.afterNextPolls(ctx, survey, status)
+	}
 	if err != nil {
 		return err
 	}
@@ -67,6 +71,7 @@ func (a *app) fleetStatus(ctx context.Context, f fleetStatusFlags) error {
 	if f.prometheus {
 		return a.printFleetMetrics(status)
 	}
+	sound := status.Sound()
 	if len(f.states) > 0 {
 		status.Keep(f.states)
 	}
@@ -82,7 +87,9 @@ func (a *app) fleetStatus(ctx context.Context, f fleetStatusFlags) error {
 		return err
 	case status.PublishedError != "":
 		return fmt.Errorf("cannot read what is published: %s", status.PublishedError)
-	case f.check && (status.Current == 0 || status.Behind+status.Failed > 0 || status.Newer):
+	case status.Denied != nil:
+		return status.Denied
+	case f.check && !sound:
 		return exitCode(exitFailed)
 	}
 	return nil
@@ -112,7 +119,13 @@ func (a *app) warnUnchecked(status fleet.Status) {
 func printFleet(out io.Writer, status fleet.Status, all, current bool) {
 	if r := status.Rollout; r != nil {
 		fmt.Fprintf(out, "Stable:    %s\nCandidate: %s\n", r.Stable, r.Candidate)
-		fmt.Fprintf(out, "Wave:      %d of %d, since %s (%s)\n", r.Wave, r.Waves, r.Since.Local().Format(time.DateTime), time.Since(r.Since).Round(time.Second))
+		fmt.Fprintf(out, "Wave:      %d of %d, since %s (%s)\n", r.Wave, r.Waves, r.Since.Local().Format(time.DateTime), status.Now().Sub(r.Since).Round(time.Second))
+		if len(r.Unproved) > 0 {
+			fmt.Fprintf(out, "Unproved:  %s\n", strings.Join(r.Unproved, "; "))
+		}
+		if r.Abandoned {
+			fmt.Fprintln(out, "Driver:    nobody; run the same `fleet publish` again, or `fleet abort`")
+		}
 	} else if status.Published != "" {
 		fmt.Fprintf(out, "Published: %s\n", status.Published)
 	}
@@ -120,14 +133,13 @@ func printFleet(out io.Writer, status fleet.Status, all, current bool) {
 	if status.Silent+status.Gone > 0 {
 		fmt.Fprintf(out, "Not live:  %d silent, %d gone\n", status.Silent, status.Gone)
 	}
+	printAgents(out, status.Agents)
 	if status.Pruned > 0 {
 		fmt.Fprintf(out, "Pruned:    %d\n", status.Pruned)
 	}
 	labels := map[string]string{}
 	for _, node := range status.Nodes {
-		if labels[node.ID] = node.ID; node.Host != "" && node.Host != node.ID {
-			labels[node.ID] += " (" + node.Host + ")"
-		}
+		labels[node.ID] = nodeLabel(node)
 	}
 	section := func(heading string, picked func(fleet.NodeStatus) bool) {
 		for _, group := range fewer(out, status.Reasons(picked), all, "reasons") {
@@ -151,6 +163,34 @@ func printFleet(out io.Writer, status fleet.Status, all, current bool) {
 		fmt.Fprintf(out, "\nNot a report, as %s:\n", group.Error)
 		printNames(out, group.Nodes, all)
 	}
+}
+
+func printAgents(out io.Writer, agents map[string]int) {
+	const shown = 5
+	var parts []string
+	for _, release := range slices.SortedFunc(maps.Keys(agents), func(a, b string) int { return cmp.Or(agents[b]-agents[a], cmp.Compare(a, b)) }) {
+		parts = append(parts, fmt.Sprintf("%s on %d", release, agents[release]))
+	}
+	if len(parts) > shown {
+		parts = append(parts[:shown], "… (--json has the rest)")
+	}
+	if len(parts) > 0 {
+		fmt.Fprintf(out, "Agents:    %s\n", strings.Join(parts, ", "))
+	}
+}
+
+// nodeLabel has the node's name, its other name, and any paths that have drifted.
+func nodeLabel(node fleet.NodeStatus) string {
+	label := node.Name()
+	if label != node.ID {
+		label += " (" + node.ID + ")"
+	} else if node.Host != "" && node.Host != node.ID {
+		label += " (" + node.Host + ")"
+	}
+	if len(node.Drift) > 0 {
+		label += ": " + strings.Join(node.Drift, ", ")
+	}
+	return label
 }
 
 func tally(status fleet.Status) string {

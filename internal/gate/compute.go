@@ -63,3 +63,13 @@ func load(ctx context.Context, n *node.Node) state.State {
 	s, _ := n.Store.Load(ctx)
 	return s
 }
+
+// PoweringDown reports whether Slurm is powering this node down for want of work.
+func PoweringDown(ctx context.Context, n *node.Node) bool {
+	s := load(ctx, n)
+	if !ComputeNode(n.Settings, s) {
+		return false
+	}
+	here, err := locate(ctx, n, s)
+	return err == nil && here.PoweringDown(ctx)
+}

@@ -21,6 +21,7 @@ type Document struct {
 	// Rollout is set if the document is one of the two in a rollout. Candidate says which.
 	Rollout   *Rollout
 	candidate bool
+	watch     Watch
 	version   string
 	// text is what was parsed. It is nil for a document that came from Resolve.
 	text []byte
@@ -68,7 +69,7 @@ func (d *Document) IsTemplate() bool {
 
 // Read implements Source. In a template, the name "" stands for the only resource with an Init key.
 func (d *Document) Read(_ context.Context, resources ...string) (Reading, error) {
-	reading := Reading{Document: d.Root, Version: d.version, Candidate: d.candidate, Rollout: d.standing(), Snapshots: map[string]Snapshot{}}
+	reading := Reading{Document: d.Root, Version: d.version, Candidate: d.candidate, Watch: d.watch, Rollout: d.standing(), Snapshots: map[string]Snapshot{}}
 	var failures []error
 	for _, resource := range resources {
 		if snapshot, err := d.snapshot(resource); err != nil {

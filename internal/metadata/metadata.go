@@ -31,6 +31,8 @@ type Reading struct {
 	Snapshots map[string]Snapshot `json:"snapshots"`
 	// Candidate says that the document is that of a rollout which has not ended.
 	Candidate bool `json:"candidate,omitempty"`
+	// Watch is what a rollout asks of this node.
+	Watch Watch `json:"watch,omitzero"`
 	// Rollout, during one, says for a person how this node stands in it.
 	Rollout string `json:"-"`
 }

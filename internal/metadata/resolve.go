@@ -64,7 +64,7 @@ func (d *Document) Resolve(values Values) (*Document, error) {
 	if len(values.Arguments) > 0 {
 		version = Digest(root.Canonical())
 	}
-	return &Document{Location: d.Location, Root: root, Rollout: d.Rollout, candidate: d.candidate, version: version, template: t}, nil
+	return &Document{Location: d.Location, Root: root, Rollout: d.Rollout, candidate: d.candidate, watch: d.watch, version: version, template: t}, nil
 }
 
 func (v Values) setPseudo(t *template.Template) {

@@ -30,10 +30,38 @@ type Progress struct {
 	Since time.Time `json:"Since"`
 	// Driver is a token of the one command that may widen the rollout unasked.
 	Driver string `json:"Driver"`
-	// Members are the ids of the nodes in the waves so far, in order. The last wave needs no list.
+	// Members are the ids of the nodes in the waves so far, in order. Everyone needs no list.
 	Members []string `json:"Members,omitempty"`
-	// LeftOut are the nodes that had failed or were not live when the last wave began.
+	// LeftOut are the nodes that had failed or were not live when they were given the candidate.
 	LeftOut []string `json:"LeftOut,omitempty"`
+	// Widened is when a node was last given the candidate. Like Since, it is by the clock of the reports' storage.
+	Widened time.Time `json:"Widened,omitzero"`
+	// Kinds are those that the candidate changes.
+	Kinds []Kind `json:"Kinds,omitempty"`
+	// Called are asked to report at each poll, each since a time. One that does is alive, and so may become a canary.
+	// It also shows that the reports' storage works while another node is silent.
+	Called map[string]time.Time `json:"Called,omitempty"`
+	// SoakLast says that the last wave is watched like the others.
+	SoakLast bool `json:"SoakLast,omitempty"`
+}
+
+// Kind is the nodes that apply the same resource and configs. Until it has Passed, only its Canaries have the candidate.
+type Kind struct {
+	Name string `json:"Name"`
+	// Nodes is how many it had when it was found.
+	Nodes    int      `json:"Nodes"`
+	Canaries []string `json:"Canaries,omitempty"`
+	// Named says that a person chose the first Canaries.
+	Named  bool `json:"Named,omitempty"`
+	Passed bool `json:"Passed,omitempty"`
+}
+
+// Watch is what a rollout asks of a node, besides applying its side.
+type Watch struct {
+	// Trial: once it has begun the candidate, the node is to look at its services and report at each poll.
+	Trial bool `json:"trial,omitempty"`
+	// Called: it is to report at each poll in any case.
+	Called bool `json:"called,omitempty"`
 }
 
 type storedRollout struct {
@@ -46,8 +74,25 @@ type storedRollout struct {
 // Waves counts the last one too.
 func (p Progress) Waves() int { return len(p.Sizes) + 1 }
 
-// Everyone reports whether this is the last wave.
-func (p Progress) Everyone() bool { return p.Wave == p.Waves() }
+// Last reports whether this is the last wave.
+func (p Progress) Last() bool { return p.Wave == p.Waves() }
+
+// Everyone reports whether every node is to have the candidate.
+func (p Progress) Everyone() bool {
+	return p.Last() && !slices.ContainsFunc(p.Kinds, func(k Kind) bool { return !k.Passed })
+}
+
+// IsCanary reports whether a node is trying the candidate for a kind that has yet to pass.
+func (p Progress) IsCanary(node string) bool {
+	return slices.ContainsFunc(p.Kinds, func(k Kind) bool { return !k.Passed && slices.Contains(k.Canaries, node) })
+}
+
+// Watching is what the rollout asks of a node.
+func (p Progress) Watching(node string) Watch {
+	_, called := p.Called[node]
+	canary := p.IsCanary(node)
+	return Watch{Trial: p.Includes(node) && (!p.Last() || p.SoakLast || canary), Called: called || canary}
+}
 
 // Includes reports whether a node is to have the candidate.
 func (p Progress) Includes(node string) bool {
@@ -102,10 +147,17 @@ func (r *Rollout) side(document *Document) *Document {
 
 // For is the document that a node is to have. Its id is asked for only during a rollout.
 func (d *Document) For(node func() string) *Document {
-	if d.Rollout == nil || node == nil || !d.Rollout.Includes(node()) {
+	r := d.Rollout
+	if r == nil || node == nil {
 		return d
 	}
-	return d.Rollout.side(d.Rollout.Candidate)
+	id, side := node(), r.Stable
+	if r.Includes(id) {
+		side = r.Candidate
+	}
+	chosen := r.side(side)
+	chosen.watch = r.Watching(id)
+	return chosen
 }
 
 // standing tells a person which side of a rollout the document is. It is "" outside one.

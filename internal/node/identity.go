@@ -48,8 +48,18 @@ const LongestName = 200
 
 // FleetID is the id of a node that follows a document, as `fleet status` shows it.
 func (n *Node) FleetID() string {
+	return textfile.Printable(fault.Shorten(FleetName(n.ID(context.Background(), false)), LongestName))
+}
+
+// FleetName is what a fleet calls the node with this id. Clones of one image may share a machine id, so that gets the
+// host's name too. The state goes by the id alone, and so outlasts a change of that name.
+func FleetName(id statefile.NodeID) string {
 	host, _ := os.Hostname()
-	return textfile.Printable(fault.Shorten(cmp.Or(n.ID(context.Background(), false).Value, host), LongestName))
+	if id.Kind == statefile.MachineID {
+		short, _, _ := strings.Cut(host, ".")
+		return id.Value + "-" + short
+	}
+	return cmp.Or(id.Value, host)
 }
 
 func firstLine(path string) string {

@@ -11,6 +11,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/host/supervisor"
+	"github.com/hpc-agent/hpc-agent/internal/metadata"
 )
 
 // Role is who started a loop.
@@ -67,6 +68,8 @@ type Loop struct {
 	Socket string `json:"socket,omitempty"`
 
 	LastPoll time.Time `json:"last_poll,omitzero"`
+	// Interval is the time between its polls.
+	Interval time.Duration `json:"interval,omitempty"`
 	// Stuck says how a live loop fails to run.
 	Stuck string `json:"stuck,omitempty"`
 	// Ticks counts the rounds that have left no work running.
@@ -83,8 +86,10 @@ type Seen struct {
 	// Version is "" if the look failed.
 	Version string `json:"version,omitempty"`
 	// Candidate says that a rollout of Version is under way.
-	Candidate bool      `json:"candidate,omitempty"`
-	At        time.Time `json:"at"`
+	Candidate bool `json:"candidate,omitempty"`
+	// Watch is what a rollout asks of the node. It outlasts a look that failed.
+	Watch metadata.Watch `json:"watch,omitzero"`
+	At    time.Time      `json:"at"`
 }
 
 // DaemonPID finds a running cfn-hup daemon, ours or the Python one. Zero is none.

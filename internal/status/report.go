@@ -1,8 +1,10 @@
 package status
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"net/url"
 	"os"
 	"slices"
@@ -21,7 +23,7 @@ import (
 // ReportSuffix ends the name of every report.
 const ReportSuffix = ".json"
 
-// Report is a node's own word on how it stands. It is for display only.
+// Report is a node's own word on how it stands. It never chooses what is run.
 type Report struct {
 	ID   string `json:"id"`
 	Host string `json:"host,omitempty"`
@@ -49,6 +51,9 @@ type Report struct {
 	// At is when this was written. The node's loop writes it again every Refresh seconds.
 	At      time.Time `json:"at,omitzero"`
 	Refresh float64   `json:"refresh_seconds,omitempty"`
+	// Drift names managed paths that something else has changed, or the first of them.
+	Drift []string `json:"drift,omitempty"`
+	Evidence
 }
 
 // report is the status as the fleet gets it.
@@ -62,7 +67,11 @@ func (v Status) report(ctx context.Context, n *node.Node) Report {
 		report.Partial = cmp.Or(v.Partial, v.Error, "it has not been set up")
 	}
 	report.Host, _ = os.Hostname()
-	report.ID = cmp.Or(identify(ctx, n, []statefile.NodeID{v.writer, v.Seen.Node}).Value, report.Host)
+	report.ID = node.FleetName(identify(ctx, n, []statefile.NodeID{v.writer, v.Seen.Node}))
+	report.Evidence = v.evidence()
+	if report.Watched {
+		report.Refresh = min(report.Refresh, report.Interval)
+	}
 	if report.Document == "" {
 		report.Stack, report.Resources = v.Seen.Stack, strings.Join(v.Seen.Resources, ",")
 	}
@@ -97,10 +106,12 @@ func reportRecord(name string) statefile.Record[Report] {
 	return statefile.Record[Report]{Path: name, Version: 1}
 }
 
-// same leaves out the time, which alone is no reason to write.
+// same leaves out the times, which alone are no reason to write.
 func (r Report) same(other Report) bool {
-	r.SeenAt, r.At = other.SeenAt, other.At
-	return r == other
+	r.SeenAt, r.At, r.Steady = other.SeenAt, other.At, other.Steady
+	ours, _ := json.Marshal(r)
+	theirs, _ := json.Marshal(other)
+	return bytes.Equal(ours, theirs)
 }
 
 const longestError = 1000
@@ -112,10 +123,25 @@ func (r Report) bounded() Report {
 	for _, field := range []*string{&r.ID, &r.Host, &r.Stack, &r.Resources, &r.Document, &r.Waiting, &r.Partial} {
 		*field = fault.Shorten(*field, longestName)
 	}
-	for _, field := range []*string{&r.Applied, &r.Seen, &r.Detail, &r.Agent, &r.Output} {
+	for _, field := range []*string{&r.Applied, &r.Seen, &r.Detail, &r.Agent, &r.Output, &r.FailedOn, &r.Tried} {
 		*field = fault.Shorten(*field, longestWord)
 	}
+	r.Drift = fitting(r.Drift)
+	if r.Kind != nil {
+		r.Kind = new(r.Kind.bounded())
+	}
 	return r
+}
+
+// fitting is as much of a list's start as a report has room for.
+func fitting(list []string) []string {
+	room := 1000
+	for i, text := range list {
+		if room -= len(text) + 1; room < 0 {
+			return list[:i]
+		}
+	}
+	return list
 }
 
 // reportName is one name in the folder, whatever the id holds.

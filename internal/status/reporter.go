@@ -1,8 +1,10 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
@@ -13,7 +15,10 @@ import (
 // Reporter writes a loop's reports and metrics beside it, so that slow or broken storage holds up no update.
 type Reporter struct {
 	sender
-	nudged  chan string
+	nudged chan string
+	// pace is the time between two looks, or zero for safety_interval. paced says that it has changed.
+	pace    atomic.Int64
+	paced   chan struct{}
 	stop    context.CancelFunc
 	stopped chan struct{}
 }
@@ -21,7 +26,7 @@ type Reporter struct {
 // StartReporter publishes to where the node's settings say, from the first Nudge on. It returns nil if
 // that is nowhere. The caller closes it.
 func StartReporter(ctx context.Context, n *node.Node) *Reporter {
-	r := &Reporter{sender: newSender(n), nudged: make(chan string, 1), stopped: make(chan struct{})}
+	r := &Reporter{sender: newSender(n), nudged: make(chan string, 1), paced: make(chan struct{}, 1), stopped: make(chan struct{})}
 	if r.reports {
 		if err := r.open(); err != nil {
 			n.Logs.Hup.Errorf("This node writes no reports: %v", err)
@@ -47,26 +52,47 @@ func (r *Reporter) Nudge(standing string) {
 	r.nudged <- standing
 }
 
+// Pace has the node judged this often, even while it is being updated. Zero ends that. It never blocks.
+func (r *Reporter) Pace(interval time.Duration) {
+	if r.pace.Swap(int64(interval)) == int64(interval) {
+		return
+	}
+	select {
+	case r.paced <- struct{}{}:
+	default:
+	}
+}
+
+func (r *Reporter) period() time.Duration {
+	safety := r.node.Settings.Fleet.SafetyInterval
+	return min(cmp.Or(time.Duration(r.pace.Load()), safety), safety)
+}
+
 func (r *Reporter) deliver(ctx context.Context) {
 	defer close(r.stopped)
-	n, period := r.node, r.node.Settings.Fleet.SafetyInterval
+	n := r.node
 	var standing, judged, failure string
 	var judgedAt time.Time
+	var last Status
 	for {
+		period := r.period()
 		// The loop's own tick usually comes first. This is for a loop that sleeps longer, or is stuck.
 		refresh := period - time.Duration(time.Now().UnixNano())%period + min(period/4, time.Second)
 		select {
 		case standing = <-r.nudged:
 		case <-time.After(refresh):
+		case <-r.paced:
+			continue
 		case <-ctx.Done():
 			return
 		}
 		inputs := standing + n.Files.Stamp() + n.CloudInitStamp() + statefile.Stamp(n.Settings.File)
-		if standing == "" || inputs == judged && samePeriod(judgedAt, time.Now(), period) {
+		if standing == "" || inputs == judged && samePeriod(judgedAt, time.Now(), period) && (!r.reports || last.hasJob() == last.busy) {
 			continue
 		}
 		judgedAt = time.Now()
 		status, err := r.send(ctx, nil)
+		last = status
 		if judged = inputs; err != nil || status.volatile {
 			judged = ""
 		}

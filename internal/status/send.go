@@ -1,7 +1,9 @@
 package status
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"os"
 	"path/filepath"
 	"sync"
@@ -27,7 +29,8 @@ type sender struct {
 	// leaving says that the machine is going down.
 	leaving bool
 	// blind writes without looking whether the folder has the report already.
-	blind bool
+	blind  bool
+	streak streak
 }
 
 func newSender(n *node.Node) sender {
@@ -73,18 +76,35 @@ func (s *sender) send(ctx context.Context, problem error) (Status, error) {
 	if !s.reports {
 		return status, nil
 	}
-	report := status.report(ctx, s.node)
+	status.busy = status.hasJob()
+	report, last := status.report(ctx, s.node), s.last()
+	report.follow(last, status.Seen.Candidate)
 	if s.leaving || statefile.Exists(s.node.Files.Leaving) && s.node.ShuttingDown(ctx) {
 		return status, s.leave(ctx, status, report)
 	}
-	return status, s.store(ctx, status, report)
+	report.Steady = s.streak.extend(report).Seconds()
+	err := s.store(ctx, status, report)
+	if err != nil {
+		s.streak = streak{}
+	} else if last.ID != "" && last.ID != report.ID {
+		_ = s.folder.Remove(ctx, reportName(last.ID)) // the node has learnt its real id, or has a new name
+	}
+	return status, err
+}
+
+// last is the report that any process last sent from this node, or the zero Report.
+func (s *sender) last() Report {
+	report, _ := reportRecord(s.node.Files.LastReport).Load()
+	report.ID = cmp.Or(report.ID, s.lastID)
+	return report
 }
 
 // leave takes a sound node's report away. Any other stays as gone, since the node's disk may be about to
-// vanish with the cause. So does one that has applied a rollout's candidate, which may be what is taking it down.
+// vanish with the cause. So does one that a rollout is watching: its candidate may be what is taking the node down.
 func (s *sender) leave(ctx context.Context, status Status, report Report) error {
-	if status.Failure != "" || status.Partial != "" || status.Seen.Candidate && status.Applied == status.Seen.Version {
-		report.Detail = Gone
+	inRollout := status.Seen.Watch.Called || status.Seen.Candidate && !status.Held
+	if status.Failure != "" || status.Partial != "" || inRollout || !report.RebootBy.IsZero() {
+		report.Detail, report.PoweredDown = Gone, inRollout && poweringDown(ctx, s.node)
 		return s.store(ctx, status, report)
 	}
 	_ = os.Remove(s.node.Files.LastReport)
@@ -94,12 +114,12 @@ func (s *sender) leave(ctx context.Context, status Status, report Report) error 
 	return s.folder.Remove(ctx, reportName(report.ID))
 }
 
-// store writes the report unless the folder has it already, from this very safety_interval.
+// store writes the report unless the folder has it already, from this very period of its refresh.
 func (s *sender) store(ctx context.Context, status Status, report Report) error {
 	if err := s.open(); err != nil {
 		return err
 	}
-	name, period := reportName(report.ID), s.node.Settings.Fleet.SafetyInterval
+	name, period := reportName(report.ID), time.Duration(math.Round(report.Refresh*float64(time.Second)))
 	file := reportRecord(name)
 	// Whichever process wrote last has left a copy. Only a sender's first look checks it against the folder.
 	copied := s.node.Files.LastReport
@@ -124,9 +144,6 @@ func (s *sender) store(ctx context.Context, status Status, report Report) error 
 		if err != nil {
 			return err
 		}
-	}
-	if s.lastID != "" && s.lastID != report.ID {
-		_ = s.folder.Remove(ctx, reportName(s.lastID)) // the node has learnt its real id
 	}
 	if s.lastID = report.ID; statefile.MakeDir(filepath.Dir(copied), 0o755) == nil {
 		_ = os.WriteFile(copied, text, 0o600)

@@ -67,8 +67,14 @@ type Status struct {
 	volatile bool
 	// unfollowed means that no loop follows the hooks, and oldLoop that an earlier release still reports.
 	unfollowed, oldLoop bool
-	writer              statefile.NodeID
-	settings            *config.Settings
+	// interval is that of the loop that watches the metadata, or zero.
+	interval time.Duration
+	// failedOn and busy are for the Evidence. slurm is what telling busy again needs.
+	failedOn string
+	busy     bool
+	slurm    state.Slurm
+	writer   statefile.NodeID
+	settings *config.Settings
 }
 
 // Surroundings are the facts about a node that no record can hold.
@@ -95,6 +101,7 @@ func Of(s state.State, around Surroundings, now time.Time) Status {
 	j := &judge{s: s, around: around, now: now}
 	j.settings, j.writer, j.oldLoop, j.Run = &around.Settings, s.Node, s.OldLoop != nil, s.Run
 	loop := j.readLoops()
+	j.interval, j.failedOn, j.slurm = loop.Interval, failedOn(s), s.Slurm
 	j.readInit()
 	j.readHooks(loop)
 	j.readTrigger(loop)

@@ -17,6 +17,7 @@ import (
 
 // fleet is a head and two nodes, all of one release until a test upgrades them.
 type fleet struct {
+	upgraded  bool
 	t         *testing.T
 	cloud     *fakecloud.Cloud
 	metadata  string
@@ -63,6 +64,9 @@ func (f *fleet) publish(version string) (result publication) {
 	} else {
 		f.head.Write("next.json", document(version))
 	}
+	if f.upgraded {
+		source += " --all" // waves are the default now, and are refused while a report is an earlier release's
+	}
 	f.head.expect(0, "fleet publish --json --to "+f.metadata+" "+source).Decode(f.t, &result)
 	return result
 }
@@ -75,6 +79,7 @@ func (f *fleet) onEachNode(line string) {
 }
 
 func (f *fleet) upgrade() {
+	f.upgraded = true
 	for _, n := range append([]*node{f.head}, f.nodes...) {
 		n.replaceBinary(newBinary(f.t))
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -14,8 +15,9 @@ import (
 )
 
 const (
-	rolloutSize  = 30
-	rolloutWaves = "--waves 1,10%,50%"
+	rolloutSize = 30
+	// noSoak leaves the waves as they are by default, and saves their time.
+	noSoak = "--soak 0"
 )
 
 // stagedFleet is real agents that apply whatever is published. Each notes the releases that it begins.
@@ -135,7 +137,7 @@ func checkRollouts(m *machine, metadata, reports string, forge func(name, text s
 }
 
 func (f *stagedFleet) goodRollout() {
-	output := f.sh(f.publish("good", ":", rolloutWaves))
+	output := f.sh(f.publish("good", ":", ""))
 	for wave, size := range []int{1, 3, 15, 30} {
 		f.Contains(output, fmt.Sprintf("Wave %d of 4, %d/%[2]d nodes: passed", wave+1, size))
 	}
@@ -143,14 +145,14 @@ func (f *stagedFleet) goodRollout() {
 }
 
 func (f *stagedFleet) failingCanary() {
-	f.expectStopped(f.start(f.publish("bad", "echo no such mount; false", rolloutWaves)), "Failed on 1: ", "failed in wave 1 of 4")
+	f.expectStopped(f.start(f.publish("bad", "echo no such mount; false", "")), "Failed on 1: ", "failed in wave 1 of 4")
 	f.Len(f.reached("bad"), 1)
 	f.expectBack("bad")
 }
 
 // The release works on the first three nodes only.
 func (f *stagedFleet) failureInALaterWave() {
-	f.expectStopped(f.start(f.publish("late", "mkdir /srv/slot1 || mkdir /srv/slot2 || mkdir /srv/slot3", rolloutWaves)), "failed in wave 3 of 4")
+	f.expectStopped(f.start(f.publish("late", "mkdir /srv/slot1 || mkdir /srv/slot2 || mkdir /srv/slot3", noSoak)), "failed in wave 3 of 4")
 	f.Greater(len(f.reached("late")), 3)
 	f.LessOrEqual(len(f.reached("late")), 15)
 	f.expectBack("late")
@@ -177,7 +179,7 @@ func (f *stagedFleet) twoPublishers() {
 }
 
 func (f *stagedFleet) killedPublisherAndNewNode() {
-	line := f.publish("slow", "until [ -e /srv/go ]; do sleep 0.1; done", rolloutWaves)
+	line := f.publish("slow", "until [ -e /srv/go ]; do sleep 0.1; done", noSoak)
 	publisher := f.start(line)
 	f.awaitText(publisher.output, "applying")
 	f.NoError(publisher.cmd.Process.Signal(syscall.SIGKILL))
@@ -205,7 +207,8 @@ func (f *stagedFleet) killedPublisherAndNewNode() {
 // A report of a node that does not exist passes a wave, and then halts the rollout. It chooses nothing that is run.
 func (f *stagedFleet) forgedReports(metadata string, forge func(name, text string)) {
 	report := func(fields string) {
-		forge("ghost.json", fmt.Sprintf(`{"version": 1, "data": {"id": "ghost", "agent": "1", "document": %q, %s}}`, metadata, fields))
+		forge("ghost.json", fmt.Sprintf(`{"version": 1, "data": {"id": "ghost", "agent": "1", "document": %q,
+			"kind": {"config_sets": ["default"]}, "interval_seconds": 600, "steady_seconds": 600, %s}}`, metadata, fields))
 	}
 	report(`"applied": "0000000000000000"`)
 	publisher := f.start(f.publish("doubted", ":", "--canary ghost --waves 2 --soak 2s"))
@@ -219,16 +222,17 @@ func (f *stagedFleet) forgedReports(metadata string, forge func(name, text strin
 	f.NoFileExists("/srv/forged")
 }
 
-// The victim's report is refreshed often, so that its silence is soon noticed.
+// Only while it is on trial does the victim report more often than every ten minutes.
 func (f *stagedFleet) updateThatKills() {
-	f.join("victim", "  safety_interval: 2s\n"+applyEverything)
+	f.join("victim", applyEverything)
 	f.converge(func([]string) {})
-	f.expectStopped(f.start(f.publish("fatal", "kill -KILL $(cat pid); sleep 600", rolloutWaves+" --canary victim")),
+	f.expectStopped(f.start(f.publish("fatal", "kill -KILL $(cat pid); sleep 600", "--canary victim")),
 		"Failed on 1: it fell silent after it began the update\n  victim")
 	f.Equal([]string{"victim"}, f.reached("fatal"))
 
 	f.nodes = f.nodes[:len(f.nodes)-1]
-	f.Contains(f.sh(f.publish("last", ":", "--waves 50%")), "Left out (silent):\n  victim")
+	f.expectStopped(f.start(f.publish("fatal", "kill -KILL $(cat pid); sleep 600", "")), "this very version has failed on victim")
+	f.Contains(f.sh(f.publish("last", ":", "--waves 50% "+noSoak)), "Left out (silent):\n  victim")
 	f.expectOnce("last")
 }
 
@@ -245,8 +249,8 @@ func (f *stagedFleet) busyNodes(c *slurmtest.Cluster) {
 	for _, job := range jobs {
 		c.AwaitState(job, "RUNNING")
 	}
-	publisher := f.start(f.publish("patient", ":", "--canary "+c.Nodes[0].Host))
-	f.awaitText(publisher.output, "Wave 1 of 2, 0/1 nodes: deferred or paused: c1")
+	publisher := f.start(f.publish("patient", ":", noSoak+" --canary "+c.Nodes[0].Host))
+	f.awaitText(publisher.output, "Wave 1 of 2, 0/1 nodes: kind default waits for c1: ")
 	f.awaitTicks()
 	f.Empty(f.reached("patient"))
 
@@ -267,15 +271,26 @@ func TestRolloutsThroughADirectory(t *testing.T) {
 	})
 }
 
+func givenSeaweedFS(t *testing.T) (name, path string) { return "weed", hostProgram(t, "weed") }
+
+// SeaweedFS checks signatures, and enforces conditional writes.
 func TestRolloutsThroughS3(t *testing.T) {
-	guest{programs: append(slurmtest.Programs(), "curl"), given: []guestFile{givenMoto}}.run(t, func(m *machine) {
-		const endpoint = "http://127.0.0.1:5055"
-		m.start("exec " + givenDir + "/moto_server -H 127.0.0.1 -p 5055 >/dev/null 2>&1")
-		m.await("moto to make the bucket", func() bool { return m.succeeds("curl -sf -X PUT " + endpoint + "/fleet") })
-		m.NoError(os.Setenv("AWS_ENDPOINT_URL_S3", endpoint))
+	guest{programs: append(slurmtest.Programs(), "curl"), given: []guestFile{givenSeaweedFS}}.run(t, func(m *machine) {
+		const (
+			endpoint = "http://127.0.0.1:9000"
+			curl     = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 --user fleet:example-secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD "
+		)
+		for name, value := range map[string]string{"AWS_ENDPOINT_URL_S3": endpoint, "AWS_ACCESS_KEY_ID": "fleet", "AWS_SECRET_ACCESS_KEY": "example-secret"} {
+			m.NoError(os.Setenv(name, value))
+		}
+		m.start("mkdir /srv/weed; exec " + givenDir + "/weed server -dir=/srv/weed -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false" +
+			" -master.volumeSizeLimitMB=64 -volume.max=30 -s3 -s3.port=9000 >/srv/weed.log 2>&1")
+		m.await("SeaweedFS to make the bucket", func() bool { return m.succeeds(curl + "-X PUT " + endpoint + "/fleet") })
+		m.await("SeaweedFS to store an object", func() bool { return m.succeeds(curl + "-T /etc/passwd " + endpoint + "/fleet/probe") })
+		m.False(m.succeeds(strings.Replace(curl, "example-secret", "wrong", 1)+endpoint+"/fleet/probe"), "it must check signatures")
 		checkRollouts(m, "s3://fleet/metadata/demo.json", "s3://fleet/reports", func(name, text string) {
 			m.write("/srv/forged.json", 0o644, text)
-			m.sh("curl -sf --aws-sigv4 aws:amz:us-east-1:s3 --user job:key -T /srv/forged.json " + endpoint + "/fleet/reports/" + name)
+			m.sh(curl + "-T /srv/forged.json " + endpoint + "/fleet/reports/" + name)
 		})
 	})
 }

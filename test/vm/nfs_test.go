@@ -60,7 +60,7 @@ func TestNFS(t *testing.T) {
 func (s share) publishing(version int) string {
 	source := fmt.Sprintf("/root/version%d.json", version)
 	s.write(source, fmt.Sprintf(`{"AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "echo %d >$NODE/applied"}}}}}`, version))
-	return fmt.Sprintf("hpc-agent fleet publish --file %s --to %s/metadata.json", source, s.path)
+	return fmt.Sprintf("hpc-agent fleet publish --all --file %s --to %s/metadata.json", source, s.path)
 }
 
 func (s share) publish(version int) { s.Helper(); s.sh("%s", s.publishing(version)) }

@@ -5,9 +5,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
+)
+
+const (
+	// missedReports is how many a node may miss, and be late with the last, before it is silent.
+	missedReports = 3.25
+	notBack       = "it has not come back from its reboot in time"
 )
 
 // judge compares each node's own verdict with the version that it should have. Published is nil if the survey
@@ -16,9 +23,10 @@ func (s *Status) judge(reports []received, named bool, published *metadata.Docum
 	if s.Published = newest(published); published != nil && published.Rollout != nil {
 		s.Rollout = new(describe(published.Rollout))
 	}
-	freshest := freshestReports(reports)
+	freshest := freshestVersions(reports)
 	// Beside nodes that follow the document, one that asks CloudFormation is its publisher, and not waited for.
 	followed := named && slices.ContainsFunc(reports, func(r received) bool { return r.Document != "" })
+	s.Agents = map[string]int{}
 	s.Nodes = make([]NodeStatus, 0, len(reports))
 	for _, report := range reports {
 		var node NodeStatus
@@ -29,15 +37,14 @@ func (s *Status) judge(reports []received, named bool, published *metadata.Docum
 			node = report.following(published) // a node may know the same file by another path
 			node.follows = true
 		default:
-			node = report.against(freshest[report.subject()].Seen)
+			node = report.against(freshest[report.subject()])
 			s.Unchecked = cmp.Or(textfile.Printable(report.Document), s.Unchecked)
 		}
-		if s.count(node); node.State == Current && (!followed || node.follows) {
-			s.Awaited++
-		}
+		node.awaited = !followed || node.follows
+		s.count(node)
 		s.Nodes = append(s.Nodes, node)
 	}
-	slices.SortFunc(s.Nodes, func(a, b NodeStatus) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(s.Nodes, func(a, b NodeStatus) int { return cmp.Or(cmp.Compare(a.ID, b.ID), b.Reported.Compare(a.Reported)) })
 	s.Errors = s.Reasons(NodeStatus.Failing)
 }
 
@@ -65,6 +72,9 @@ func (r received) following(document *metadata.Document) NodeStatus {
 }
 
 func (s *Status) count(node NodeStatus) {
+	if node.Live() {
+		s.Agents[cmp.Or(node.Agent, "unknown")]++
+	}
 	switch {
 	case node.Detail == Silent:
 		s.Silent++
@@ -81,12 +91,17 @@ func (s *Status) count(node NodeStatus) {
 
 // detail is one of the known words, whatever the report says.
 func (r received) detail() string {
-	const missed, lateness = 3, 0.25
-	if r.Detail != status.Gone && r.Refresh > 0 && time.Since(r.at).Seconds() > (missed+lateness)*r.Refresh {
+	// The first release named no period, and a very short one is not always kept.
+	refresh := max(cmp.Or(r.Refresh, config.Defaults().Fleet.SafetyInterval.Seconds()), 1)
+	switch {
+	case !r.RebootBy.IsZero() && !r.PoweredDown && r.age <= r.RebootBy.Sub(r.At):
+		return Rebooting
+	case r.Detail != status.Gone && r.age.Seconds() > missedReports*refresh:
 		return Silent
-	}
-	if slices.Contains(status.Details(), r.Detail) {
+	case slices.Contains(status.Details(), r.Detail):
 		return r.Detail
+	case len(r.Drift) > 0:
+		return Drifted
 	}
 	return ""
 }
@@ -95,10 +110,19 @@ func (r received) against(wanted string) NodeStatus {
 	node := NodeStatus{
 		ID: textfile.Printable(r.ID), Host: textfile.Printable(r.Host), Applied: textfile.Printable(r.Applied), Detail: r.detail(),
 		Document: textfile.Printable(r.Document), Error: textfile.Printable(r.Error), Reported: r.at, State: Current,
+		Agent: textfile.Printable(r.Agent), Drift: []string{}, report: r.Report,
 		began: r.Applied == wanted || r.Detail == status.Applying || r.Seen == wanted && !r.Held,
-		seen:  r.Seen, stopped: r.Stopped,
 	}
-	if r.Error != "" {
+	for _, path := range r.Drift {
+		node.Drift = append(node.Drift, textfile.Printable(path))
+	}
+	if r.Kind != nil {
+		node.kind = textfile.Printable(r.Kind.Name())
+	}
+	if !r.RebootBy.IsZero() && !r.PoweredDown && node.Detail != Rebooting {
+		node.Error = cmp.Or(node.Error, notBack)
+	}
+	if node.Error != "" {
 		node.State = Failed
 	} else if node.Reason = textfile.Printable(r.whyBehind(wanted, node.Detail)); node.Reason != "" {
 		node.State = Behind
@@ -113,6 +137,10 @@ func (r received) whyBehind(wanted, detail string) string {
 		return "its report has not been refreshed"
 	case detail == status.Gone:
 		return cmp.Or(r.Partial, "it has shut down")
+	case detail == Rebooting:
+		return "it is rebooting for an update"
+	case r.NeedsReboot:
+		return "the update needs a reboot, which this node may not do by itself"
 	case r.Held:
 		return cmp.Or(r.Waiting, "an update is waiting")
 	case r.Partial != "":
@@ -133,20 +161,31 @@ func (r received) whyBehind(wanted, detail string) string {
 	return "it has not seen the new version yet"
 }
 
+// lookedAt is when the node last looked at its metadata, by the storage's clock.
+func (r received) lookedAt() time.Time { return lookedAt(r.Report, r.at) }
+
+// lookedAt takes from the node's own clock only how long before its writing a report's look was.
+func lookedAt(r *status.Report, written time.Time) time.Time {
+	if r.At.IsZero() || r.SeenAt.IsZero() {
+		return time.Time{} // not known
+	}
+	return written.Add(-max(0, r.At.Sub(r.SeenAt)))
+}
+
 type subject struct{ stack, resources, document string }
 
 func (r received) subject() subject { return subject{r.Stack, r.Resources, r.Document} }
 
-// freshestReports finds, for live nodes that follow the same thing, the one that looked at it last. Where
+// freshestVersions finds, for live nodes that follow the same thing, what the last to look has seen. Where
 // nothing is published, its word is the best there is. Versions have no order, as a rollback shows.
-func freshestReports(reports []received) map[subject]received {
-	freshest := map[subject]received{}
+func freshestVersions(reports []received) map[subject]string {
+	freshest, lookedAt := map[subject]string{}, map[subject]time.Time{}
 	for _, report := range reports {
 		if detail := report.detail(); report.Seen == "" || detail == Silent || detail == status.Gone {
 			continue
 		}
-		if best, found := freshest[report.subject()]; !found || report.SeenAt.After(best.SeenAt) {
-			freshest[report.subject()] = report
+		if best, found := lookedAt[report.subject()]; !found || report.lookedAt().After(best) {
+			freshest[report.subject()], lookedAt[report.subject()] = report.Seen, report.lookedAt()
 		}
 	}
 	return freshest

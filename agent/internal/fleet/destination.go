@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
@@ -40,6 +41,10 @@ func (s shared) rollout() *metadata.Rollout {
 	}
 	return s.document.Rollout
 }
+
+func (s shared) denied() bool { return errors.Is(s.unusable, fs.ErrPermission) }
+
+func (d *Destination) inBucket() bool { return strings.Contains(d.location, "://") }
 
 // read fails only if the storage does not answer, so that a good copy may yet be there.
 func (d *Destination) read(ctx context.Context) (shared, error) {
@@ -82,11 +87,7 @@ func (d *Destination) checkPrivacy(ctx context.Context, document *metadata.Docum
 
 // swap fails with sharedstore.ErrConflict if the copy is no longer the one that the caller went by.
 func (d *Destination) swap(ctx context.Context, before shared, text []byte) (exclusive bool, err error) {
-	exclusive, err = d.object.Swap(ctx, before.content, text)
-	if errors.Is(err, fs.ErrPermission) && errors.Is(before.unusable, fs.ErrPermission) {
-		return false, d.object.Put(ctx, text) // a publisher need not be allowed to read
-	}
-	return exclusive, err
+	return d.object.Swap(ctx, before.content, text)
 }
 
 // stage writes a rollout.

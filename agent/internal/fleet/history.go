@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -47,6 +48,8 @@ type Entry struct {
 	Outcome string    `json:"outcome"`
 	User    string    `json:"user"`
 	Message string    `json:"message"`
+	// Withdrawn is set by a rollback just before it replaces the version.
+	Withdrawn bool `json:"withdrawn,omitempty"`
 }
 
 // history is the index of what was published, newest first, as one command sees it.
@@ -81,6 +84,7 @@ func (h *history) add(document *metadata.Document, entry Entry) {
 			h.Entries[i].Outcome = Replaced
 		}
 	}
+	h.settleWithdrawals(entry.Version)
 	h.Entries = slices.Insert(h.Entries[:min(len(h.Entries), kept-1)], 0, entry)
 	h.unsaved[entry.Number] = document
 }
@@ -92,13 +96,38 @@ func (h *history) end(candidate, outcome string) {
 	}
 }
 
-// undo keeps a second rollback from returning to what the first one left.
-func (h *history) undo(version string) {
+// withdraw keeps a second rollback, and any unattended publish, from returning to what the first one leaves.
+func (h *history) withdraw(version string) {
 	for i, entry := range h.Entries {
-		if entry.Version == version && entry.Outcome == Published {
+		if entry.Version == version {
+			h.Entries[i].Withdrawn = true
+		}
+	}
+}
+
+// settleWithdrawals gives their outcome to those that have taken place. The version in place may yet stay.
+func (h *history) settleWithdrawals(inPlace string) {
+	for i, entry := range h.Entries {
+		if entry.Withdrawn && entry.Outcome == Published && entry.Version != inPlace {
 			h.Entries[i].Outcome = RolledBack
 		}
 	}
+}
+
+// withdrawn reports whether a version was taken from the nodes when it was last published. Without a history it is not known to.
+func (d *Destination) withdrawn(ctx context.Context, now shared, version string) bool {
+	h, _ := d.history(ctx, now)
+	entry, _ := h.find(version)
+	return entry.Withdrawn || slices.Contains([]string{RolledBack, Failed, Aborted}, entry.Outcome)
+}
+
+func (d *Destination) readIndex(ctx context.Context, object sharedstore.Object) (sharedstore.Content, error) {
+	content, err := object.Get(ctx, "")
+	// S3 tells only those who may list a bucket that a key is missing. If it is not, a write fails.
+	if errors.Is(err, fs.ErrPermission) && d.inBucket() {
+		err = fs.ErrNotExist
+	}
+	return content, err
 }
 
 // catchUp adds what happened to the shared copy unrecorded: an older release or an editor wrote it, or a
@@ -115,6 +144,7 @@ func (h *history) catchUp(now shared) {
 			newest.Outcome = Replaced
 		}
 	}
+	h.settleWithdrawals(version)
 	found := Entry{At: now.content.Modified, Outcome: inForce(now.document), Message: "found in place"}
 	last := slices.IndexFunc(h.Entries, func(e Entry) bool { return e.Outcome == Published || e.Outcome == Unsettled })
 	if last < 0 || h.Entries[last].Version != version {
@@ -145,7 +175,7 @@ func (d *Destination) history(ctx context.Context, now shared) (history, error) 
 	if err != nil {
 		return history{}, err
 	}
-	content, err := object.Get(ctx, "")
+	content, err := d.readIndex(ctx, object)
 	h, err := d.load(content, err, now)
 	if err != nil {
 		return h, fmt.Errorf("cannot read the history: %w", err)
@@ -172,24 +202,37 @@ func (d *Destination) record(ctx context.Context, before shared, result *Publica
 	}
 }
 
+// preserve edits the history, if edit is not nil, before the shared copy is replaced. It also makes sure that the history
+// has that copy: a full share or a kill may have kept its publisher from storing it.
+func (d *Destination) preserve(ctx context.Context, before shared, result *Publication, edit func(*history)) {
+	if before.document == nil {
+		return
+	}
+	d.record(ctx, before, result, func(h *history) {
+		entry, _ := h.find(before.document.Version())
+		if _, err := d.document(ctx, *h, entry.Version); err != nil {
+			h.unsaved[entry.Number] = before.document
+		}
+		if edit != nil {
+			edit(h)
+		}
+	})
+}
+
 // save writes the index first, since that is what gives each of two publishers a file of its own.
 func (d *Destination) save(ctx context.Context, before shared, edit func(*history)) error {
 	object, err := d.open(d.index().Path)
 	if err != nil {
 		return err
 	}
-	content, err := object.Get(ctx, "")
-	// S3 tells only those who may list a bucket that a key is missing. If it is not, the write fails.
-	if errors.Is(err, fs.ErrPermission) && strings.Contains(d.location, "://") {
-		err = fs.ErrNotExist
-	}
+	content, err := d.readIndex(ctx, object)
 	h, err := d.load(content, err, before)
 	if err != nil {
 		return err
 	}
 	edit(&h)
 	text, err := d.index().Encode(h)
-	if err == nil {
+	if err == nil && !bytes.Equal(text, content.Text) {
 		_, err = object.Swap(ctx, content, text)
 	}
 	for number, document := range h.unsaved {
@@ -217,7 +260,7 @@ func (d *Destination) keep(ctx context.Context, number int, document *metadata.D
 
 // previous is the last version that was published in full before this one, and has not been rolled back.
 func (h *history) previous(version string) (Entry, error) {
-	i := slices.IndexFunc(h.Entries, func(e Entry) bool { return e.Outcome == Published && e.Version != version })
+	i := slices.IndexFunc(h.Entries, func(e Entry) bool { return e.Outcome == Published && !e.Withdrawn && e.Version != version })
 	if i < 0 {
 		return Entry{}, fmt.Errorf("the history has no version from before %s;\nname one from `hpc-agent fleet history`", version)
 	}

@@ -115,7 +115,8 @@ func TestPublishingNeedsNoNewPermission(t *testing.T) {
 	assert.Empty(t, c.Expect(0, c.publishing("2")...).Stderr)
 
 	deny(c, func(r *http.Request, _ string) bool { return r.Method != http.MethodPut })
-	assert.Contains(t, c.Expect(0, c.publishing("3")...).Stderr, "the history was not kept")
+	assert.Contains(t, c.Expect(1, c.publishing("3")...).Stderr, "may\nhold a rollout")
+	assert.Contains(t, c.Expect(0, c.publishing("3", "--force")...).Stderr, "the history was not kept")
 	assert.JSONEq(t, releaseText("3"), c.sharedText())
 	c.s3.Refuse(nil)
 	assert.Len(t, c.entries(), 3, "an index that cannot be read is not overwritten")
@@ -162,7 +163,7 @@ Resources:
 	assert.Contains(t, c.Expect(0, "fleet", "diff", versions[1], versions[0], "--show-private").Stdout, "+HIDDEN-1")
 	assert.Contains(t, c.Expect(0, "fleet", "diff", versions[1]).Stdout, "No difference")
 
-	assert.Regexp(t, "(?m)^.{0,67}manages them:\n  /etc/hpc-only-2\n", c.Expect(0, "fleet", "rollback").Stderr)
+	assert.Regexp(t, "take them back:\n  /etc/hpc-only-2\n", c.Expect(0, "fleet", "rollback").Stderr)
 }
 
 func TestAMessageKeepsNoKnownSecret(t *testing.T) {

@@ -47,7 +47,9 @@ func (s *Survey) reveal(ctx context.Context, folder sharedstore.Folder, reports 
 	}
 	for i, report := range reports {
 		if text, known := revealed[keyOf(report)]; known {
-			reports[i].Error = text
+			shown := *report.Report
+			shown.Error = text
+			reports[i].Report = &shown
 		}
 	}
 }

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
+
+const failedBeforehand = "failed beforehand"
 
 // unfit says why a node's word on a candidate would prove nothing. It is "" for one that can join a wave.
 func (n NodeStatus) unfit() string {
@@ -17,9 +18,11 @@ func (n NodeStatus) unfit() string {
 	case !n.Live():
 		return n.Detail
 	case n.State == Failed:
-		return "failed beforehand"
+		return failedBeforehand
 	case n.Detail == status.NoHook:
 		return "nothing applies changes"
+	case n.report.Interval == 0:
+		return "no loop follows the document"
 	}
 	return ""
 }
@@ -39,7 +42,7 @@ func (s *Status) ids(picked func(NodeStatus) bool) []string {
 // document, but only if they have found one of its versions there. A wave would wait for the others in vain.
 func (s *Status) dropStrangers(location string, document *metadata.Document) {
 	for i, node := range s.Nodes {
-		if node.Document != location && node.seen != document.Version() && node.seen != newest(document) {
+		if node.Document != location && node.report.Seen != document.Version() && node.report.Seen != newest(document) {
 			s.Nodes[i].follows = false
 		}
 	}
@@ -78,38 +81,114 @@ func (s *Status) canaries(names []string) ([]string, error) {
 	return slices.Compact(slices.Sorted(slices.Values(ids))), nil
 }
 
-// enlist adds nodes to the waves until they have size, or none is left. Those that are ready for an update
-// come first, in an order that differs with each candidate, so that no node is always the one at risk.
-func (s *Status) enlist(r metadata.Rollout, size int) metadata.Rollout {
-	type spare struct{ id, rank string }
-	var spares []spare
-	for _, node := range s.Nodes {
-		if !node.follows || !isFit(node) || r.Includes(node.ID) {
-			continue
-		}
-		rank := metadata.Digest(r.Candidate.Version(), node.ID)
-		if ready := node.Detail == WaitingForWave || node.State == Current && node.Detail == ""; !ready {
-			rank = "~" + rank
-		}
-		spares = append(spares, spare{node.ID, rank})
-	}
-	slices.SortFunc(spares, func(a, b spare) int { return cmp.Compare(a.rank, b.rank) })
-	members := slices.Clone(r.Members)
-	for _, chosen := range spares[:min(len(spares), max(0, size-len(members)))] {
-		members = append(members, chosen.id)
-	}
-	slices.Sort(members)
-	r.Members = slices.Compact(members)
-	return r
+// readiness orders the nodes that could be given the candidate.
+type readiness int
+
+const (
+	idle readiness = iota
+	busy
+	// unsettled is paused, or not yet on the stable version.
+	unsettled
+	// broken has failed on something else. It is a canary only if its kind has no other, as the candidate may be the cure.
+	broken
+	mute
+)
+
+type spare struct {
+	*NodeStatus
+	class  readiness
+	called bool
+	rank   string
 }
 
-// nextWave is the rollout one wave on. It must not be at its last.
-func (s *Status) nextWave(r metadata.Rollout) metadata.Rollout {
-	earlier := r.Progress
-	r.Wave, r.Since = r.Wave+1, time.Now().UTC()
-	if !r.Everyone() {
-		return s.enlist(r, r.Sizes[r.Wave-1])
+// spares are the nodes of a kind that could be given the candidate, the best first.
+func (l *look) spares(kind string) (spares []spare) {
+	for _, n := range l.nodes {
+		if n.kind != kind || n.Applied == "" || l.r.Includes(n.ID) || l.r.IsCanary(n.ID) || n.failedOn(l.r.Candidate.Version()) {
+			continue
+		}
+		s := spare{NodeStatus: n, called: l.isCalled(n), rank: l.rank(n.ID)}
+		switch unfit := n.unfit(); {
+		case unfit != "" && unfit != failedBeforehand:
+			continue
+		case l.isMute(n):
+			s.class = mute
+		case unfit != "":
+			s.class = broken
+		case n.Applied != l.r.Stable.Version() || n.report.Held || n.report.Partial != "" || n.Detail == status.Paused:
+			s.class = unsettled
+		case n.report.Busy:
+			s.class = busy
+		}
+		spares = append(spares, s)
 	}
-	r.Members, r.LeftOut = nil, s.ids(func(n NodeStatus) bool { return !isFit(n) && !earlier.Includes(n.ID) })
-	return r
+	uncalled := map[bool]int{false: 1}
+	slices.SortFunc(spares, func(a, b spare) int {
+		if a.class != b.class || a.called != b.called {
+			return cmp.Or(cmp.Compare(a.class, b.class), uncalled[a.called]-uncalled[b.called])
+		}
+		return cmp.Compare(a.rank, b.rank)
+	})
+	return spares
+}
+
+func (l *look) enlist(n *NodeStatus) {
+	if n.unfit() == failedBeforehand && !l.r.Includes(n.ID) && n.report.Tried != l.r.Candidate.Version() {
+		l.r.LeftOut = withID(l.r.LeftOut, n.ID)
+	}
+	l.r.Members, l.r.Widened = withID(l.r.Members, n.ID), l.now.UTC()
+}
+
+// withID adds to a list that is in order.
+func withID(ids []string, id string) []string {
+	if i, found := slices.BinarySearch(ids, id); !found {
+		return slices.Insert(ids, i, id)
+	}
+	return ids
+}
+
+func (l *look) kindNodes() (total int) {
+	for _, kind := range l.r.Kinds {
+		total += kind.Nodes
+	}
+	return total
+}
+
+// quota is a kind's share of the waves so far.
+func (l *look) quota(kind metadata.Kind) int {
+	if l.r.Last() {
+		return len(l.nodes)
+	}
+	return max(1, l.r.Sizes[l.r.Wave-1]*kind.Nodes/max(1, l.kindNodes()))
+}
+
+// fill gives the candidate to more nodes of a kind, until so many that have it take part, or none is left.
+func (l *look) fill(kind metadata.Kind, size int) {
+	for _, id := range l.r.Members {
+		if n := l.byID[id]; n != nil && n.kind == kind.Name && !slices.Contains([]verdict{left, vanished}, l.find(id).verdict) {
+			size--
+		}
+	}
+	if size <= 0 {
+		return
+	}
+	for _, s := range l.spares(kind.Name) {
+		if size > 0 && s.class < broken {
+			l.enlist(s.NodeStatus)
+			size--
+		}
+	}
+}
+
+// replaceLeavers keeps a small wave at its size. A large one has proof enough, and in a fleet that is always
+// scaling down it would never pass if it waited for each newcomer.
+func (l *look) replaceLeavers(findings []finding) {
+	if l.r.Last() || !slices.ContainsFunc(findings, func(f finding) bool { return f.verdict == left }) {
+		return
+	}
+	for _, kind := range l.r.Kinds {
+		if kind.Passed {
+			l.fill(kind, min(l.quota(kind), enoughProof))
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -29,8 +30,10 @@ type Publisher struct {
 	Replace bool
 	// AppliesInit says that the nodes are known to apply the document's Init key.
 	AppliesInit bool
-	// Force allows ending a rollout.
+	// Force allows ending a rollout, and replacing a copy that cannot be read, which may hold one.
 	Force bool
+	// Unattended leaves a version alone that has been withdrawn.
+	Unattended bool
 	// User and Message go into the history.
 	User, Message string
 	// Masker, if set, knows secrets besides those in the documents.
@@ -53,7 +56,13 @@ type Publication struct {
 	// updates.configsets take back the first.
 	TakenBack  []string `json:"taken_back,omitempty"`
 	LeftBehind []string `json:"left_behind,omitempty"`
-	Warnings   []string `json:"warnings"`
+	// AtOnce says why a document went to every node at once, where waves are the default.
+	AtOnce string `json:"at_once,omitempty"`
+	// Untried names the changed config sets that no live node selects.
+	Untried []string `json:"untried,omitempty"`
+	// Skipped says that the version has been withdrawn, and so was not published unattended.
+	Skipped  bool     `json:"skipped,omitempty"`
+	Warnings []string `json:"warnings"`
 	// Untrusted says that nodes would refuse the copy where it is, as when the share is not mounted.
 	Untrusted bool `json:"-"`
 }
@@ -87,7 +96,7 @@ func inProgress(document *metadata.Document) []string {
 func (p Publisher) Publish(ctx context.Context) (Publication, error) {
 	document, result, err := p.prepare(ctx)
 	if err == nil {
-		err = untilAlone(func() error { return p.store(ctx, document, &result, false) })
+		err = untilAlone(func() error { return p.store(ctx, document, &result) })
 	}
 	return result, err
 }
@@ -139,20 +148,41 @@ func encode(reading metadata.Reading) ([]byte, error) {
 	return metadata.Indent(compact)
 }
 
-// store gives every node the document. With undo, the history marks the one before as not to be returned to.
-func (p Publisher) store(ctx context.Context, document *metadata.Document, result *Publication, undo bool) error {
-	encoded, err := document.Encode()
+// store gives every node the document.
+func (p Publisher) store(ctx context.Context, document *metadata.Document, result *Publication) error {
+	before, err := p.To.read(ctx)
 	if err != nil {
 		return err
 	}
-	before, err := p.To.read(ctx)
+	return p.replace(ctx, before, document, result, false)
+}
+
+// replace is store over one state of the shared copy. With withdraw, the history marks that as not to be returned to.
+func (p Publisher) replace(ctx context.Context, before shared, document *metadata.Document, result *Publication, withdraw bool) error {
+	encoded, err := document.Encode()
 	if err != nil || bytes.Equal(before.content.Text, encoded) {
 		return err
+	}
+	if result.Skipped = p.Unattended && p.To.withdrawn(ctx, before, document.Version()); result.Skipped {
+		return nil
 	}
 	if err := p.mayReplace(ctx, before, document, result); err != nil {
 		return err
 	}
-	if _, err := p.To.swap(ctx, before, encoded); err != nil {
+	// Before the copy changes, so that no other command can find it gone and not yet marked.
+	var mark func(*history)
+	if withdraw && before.document != nil {
+		mark = func(h *history) { h.withdraw(before.document.Version()) }
+	}
+	p.To.preserve(ctx, before, result, mark)
+	_, err = p.To.swap(ctx, before, encoded)
+	// S3 tells only those who may list a bucket that a key is missing, so only the write shows that there is a copy.
+	if blind := before.denied() && errors.Is(err, fs.ErrPermission); blind && p.Force {
+		err = p.To.object.Put(ctx, encoded)
+	} else if blind {
+		err = errBlind(before)
+	}
+	if err != nil {
 		return err
 	}
 	result.Changed = true
@@ -162,12 +192,16 @@ func (p Publisher) store(ctx context.Context, document *metadata.Document, resul
 		return nil
 	}
 	p.To.record(ctx, before, result, func(h *history) {
-		if undo && before.document != nil {
-			h.undo(before.document.Version())
+		if mark != nil {
+			mark(h)
 		}
 		h.add(document, p.entry(inForce(document), document, before.document))
 	})
 	return nil
+}
+
+func errBlind(before shared) error {
+	return fmt.Errorf("nothing was published: the published copy cannot be read, and may\nhold a rollout; --force replaces it all the same\n%w", before.unusable)
 }
 
 // entry masks the secrets of the documents, any of which may be nil, as a message may quote the old one or the new.
@@ -187,6 +221,9 @@ func (p Publisher) entry(outcome string, documents ...*metadata.Document) Entry 
 }
 
 func (p Publisher) mayReplace(ctx context.Context, before shared, after *metadata.Document, result *Publication) error {
+	if !p.Force && before.denied() && !p.To.inBucket() {
+		return errBlind(before)
+	}
 	if r := before.rollout(); r != nil && !p.Force {
 		return fmt.Errorf("nothing was published: a rollout of %s is\n"+
 			"at wave %d of %d; let it finish, end it with `hpc-agent fleet abort`,\nor give --force", r.Candidate.Version(), r.Wave, r.Waves())

@@ -1,6 +1,7 @@
 package fleet_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -172,9 +173,13 @@ func TestStoredFormatsStayReadable(t *testing.T) {
 	c.Expect(0, "once", "--skip", "install")
 	nodes := c.await("failed", "current").Nodes
 	nodes[0].Reported = time.Time{}
-	assert.Equal(t, fleet.NodeStatus{
+	assert.NotEmpty(t, nodes[1].Agent)
+	want, _ := json.Marshal(fleet.NodeStatus{
 		ID: "i-0123456789abcdef0", Host: "queue1-dy-c5-1", State: "failed", Applied: "6b1d3c0e9f2a7c44", Error: "hook update: exit status 1",
-	}, nodes[0])
+		Drift: []string{},
+	})
+	got, _ := json.Marshal(nodes[0])
+	assert.JSONEq(t, string(want), string(got))
 	assert.Equal(t, "6b1d3c0e9f2a7c44", nodes[1].Applied)
 }
 

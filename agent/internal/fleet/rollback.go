@@ -29,7 +29,7 @@ func (p Publisher) Rollback(ctx context.Context, version string) (result Publica
 		if now.document != nil {
 			result.withdraw(now.document, document)
 		}
-		return p.store(ctx, document, &result, entry.Outcome == Published)
+		return p.replace(ctx, now, document, &result, entry.Outcome == Published)
 	})
 	return result, err
 }

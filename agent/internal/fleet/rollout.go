@@ -3,9 +3,11 @@ package fleet
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
 // Rollout is how far a staged rollout has come.
@@ -18,6 +20,10 @@ type Rollout struct {
 	Waves int `json:"waves"`
 	// Since is when this wave began.
 	Since time.Time `json:"since"`
+	// Unproved names the kinds whose canaries have yet to pass.
+	Unproved []string `json:"unproved,omitempty"`
+	// Abandoned says that no command is driving the rollout. Only Survey.Status looks at that.
+	Abandoned bool `json:"abandoned,omitempty"`
 }
 
 // Result is how a rollout stood when a command left it.
@@ -30,17 +36,25 @@ type Result struct {
 	LeftOut []ErrorGroup `json:"left_out"`
 	// Held names the nodes that are deferred or paused, and have yet to apply the candidate.
 	Held []string `json:"held"`
+	// Names are for showing those nodes.
+	Names Names `json:"-"`
 }
 
 func describe(r *metadata.Rollout) Rollout {
-	return Rollout{Stable: r.Stable.Version(), Candidate: r.Candidate.Version(), Wave: r.Wave, Waves: r.Waves(), Since: r.Since}
+	described := Rollout{Stable: r.Stable.Version(), Candidate: r.Candidate.Version(), Wave: r.Wave, Waves: r.Waves(), Since: r.Since}
+	for _, kind := range r.Kinds {
+		if !kind.Passed {
+			described.Unproved = append(described.Unproved, textfile.Printable(kind.Name))
+		}
+	}
+	return described
 }
 
 func underWay(r *metadata.Rollout) *Result {
 	return &Result{Rollout: describe(r), Outcome: RollingOut, Errors: []ErrorGroup{}, LeftOut: []ErrorGroup{}, Held: []string{}}
 }
 
-// Promote begins the next wave, however this one stands. After the last, the candidate becomes the stable version.
+// Promote begins the next wave, however this one and the canaries stand. After the last, the candidate becomes the stable version.
 func (d *Destination) Promote(ctx context.Context, survey *Survey) (Publication, error) {
 	wave := 0
 	return d.steer(ctx, func(now shared, result *Publication) error {
@@ -49,11 +63,28 @@ func (d *Destination) Promote(ctx context.Context, survey *Survey) (Publication,
 			return nil
 		}
 		wave = now.rollout().Wave
+		if unproved := result.Rollout.Unproved; len(unproved) > 0 {
+			result.warnf("no canary has passed for kind %s", strings.Join(unproved, "; "))
+		}
+		r := now.rollout()
+		if r.Everyone() {
+			return d.end(ctx, now, Published, result)
+		}
 		fleet, err := survey.against(ctx, now.document)
 		if err != nil {
 			return err
 		}
-		return d.advance(ctx, now, &fleet, result)
+		l := fleet.lookAt(*r, newChange(r.Stable, r.Candidate), Rules{}, 0)
+		l.findKinds()
+		for i := range l.r.Kinds {
+			l.r.Kinds[i].Passed = true
+		}
+		if r.Last() {
+			l.openToAll()
+		} else {
+			l.nextWave()
+		}
+		return d.advance(ctx, now, l.r, result)
 	})
 }
 
@@ -79,12 +110,8 @@ func (d *Destination) steer(ctx context.Context, step func(shared, *Publication)
 	return result, err
 }
 
-// advance begins the next wave, or ends the rollout after its last.
-func (d *Destination) advance(ctx context.Context, now shared, fleet *Status, result *Publication) error {
-	if now.rollout().Everyone() {
-		return d.end(ctx, now, Published, result)
-	}
-	next := fleet.nextWave(*now.rollout())
+// advance writes the rollout's next state.
+func (d *Destination) advance(ctx context.Context, now shared, next metadata.Rollout, result *Publication) error {
 	if _, err := d.stage(ctx, now, next); err != nil {
 		return err
 	}

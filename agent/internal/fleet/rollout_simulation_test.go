@@ -4,9 +4,10 @@ package fleet_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,11 +19,9 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
-	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/host/schedule"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
-	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/throttle"
 )
 
@@ -33,7 +32,6 @@ const (
 	requestTime = 20 * time.Millisecond
 	// S3 lists so many keys at a time, and a scan has so many requests in flight.
 	listPage, inFlight = 1000, 16
-	simulatedLocation  = "s3://fleet/metadata.json"
 )
 
 type modelBucket struct {
@@ -89,7 +87,7 @@ func (o modelObject) Put(ctx context.Context, text []byte) (err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.objects[o.key] = sharedstore.Content{Text: text, Tag: metadata.Digest(string(text)), Modified: time.Now()}
-	if o.key == simulatedLocation {
+	if o.key == modelLocation {
 		o.document, err = metadata.ParseDocument(o.key, text)
 	}
 	return err
@@ -131,132 +129,157 @@ func (r modelReports) Scan(ctx context.Context, _ string) (entries []sharedstore
 	return entries, nil
 }
 
-type modelNode struct {
+func (modelReports) Now() time.Time { return time.Now() }
+
+// simulatedNode runs a modelNode on the virtual clock.
+type simulatedNode struct {
+	modelNode
 	*modelBucket
-	report status.Report
-	// reached counts the nodes that have begun the candidate.
-	reached *atomic.Int64
+	// jobEnds is when its job does. If there are more, the next starts at once, unless an update is waiting.
+	jobEnds time.Time
+	nextJob func() time.Duration
 }
 
-func (n *modelNode) store() {
-	text, _ := json.Marshal(map[string]any{"version": 1, "data": n.report})
-	name := n.report.ID + status.ReportSuffix
+func (n *simulatedNode) store(name string, text []byte) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.reports[name], n.unread[name] = sharedstore.Entry{Name: name, Modified: time.Now(), Text: text}, true
+	return true
 }
 
-func (n *modelNode) send(ctx context.Context) {
-	if n.request(ctx, &n.writes) == nil {
-		n.store()
+func (n *simulatedNode) run(ctx context.Context, begin func(version string) (fails bool)) {
+	send := func() {
+		n.send(time.Now(), n.report(), func(name string, text []byte) bool { return n.request(ctx, &n.writes) == nil && n.store(name, text) })
 	}
-}
-
-func (n *modelNode) run(ctx context.Context, candidate string, bad bool) {
-	refresh := time.Duration(n.report.Refresh) * time.Second
-	for ticks := (schedule.Schedule{Interval: interval}); retry.Sleep(ctx, ticks.Next(time.Now())) == nil; {
-		due := time.Duration(time.Now().UnixNano())%refresh < interval
-		if n.request(ctx, &n.reads) != nil {
-			continue
+	for ticks := (schedule.Schedule{Interval: modelInterval}); ; {
+		pause := ticks.Next(time.Now())
+		if n.held {
+			pause = min(pause, time.Until(n.jobEnds))
 		}
-		n.mu.Lock()
-		document := n.document
-		n.mu.Unlock()
-		wanted := document.For(func() string { return n.report.ID }).Version()
-		if wanted != n.report.Seen {
-			n.apply(ctx, wanted, wanted == candidate, bad && wanted == candidate)
-		} else if due {
-			n.send(ctx)
+		if retry.Sleep(ctx, pause) != nil {
+			return
 		}
+		if n.busy = time.Now().Before(n.jobEnds); !n.busy && !n.held && n.nextJob != nil {
+			n.busy, n.jobEnds = true, time.Now().Add(n.nextJob())
+		}
+		var document *metadata.Document
+		if n.request(ctx, &n.reads) == nil {
+			n.mu.Lock()
+			document = n.document
+			n.mu.Unlock()
+		}
+		if n.poll(time.Now(), document) {
+			fails := begin(n.applying)
+			send()
+			time.Sleep(applyTime)
+			n.finish(fails)
+		}
+		send()
 	}
 }
 
-// apply reports as a pass does when it begins and when it ends.
-func (n *modelNode) apply(ctx context.Context, version string, candidate, fails bool) {
-	if candidate {
-		n.reached.Add(1)
-	}
-	n.report.Seen, n.report.Detail, n.report.Partial = version, status.Applying, "hook update is running"
-	n.send(ctx)
-	time.Sleep(applyTime)
-	if n.report.Detail, n.report.Partial, n.report.Error = "", "", ""; fails {
-		n.report.Error = "exit status 1"
-	} else {
-		n.report.Applied = version
-	}
-	n.send(ctx)
+const simulatedNodes, simulatedKinds = 10_000, 20
+
+type scenario struct {
+	name string
+	// job is the mean length of the jobs that nine nodes in ten run, one after another.
+	job time.Duration
+	// bad says that the document fails on one kind, and idle that none is published.
+	bad, idle bool
 }
 
 type simulatedRollout struct {
-	outcome                                string
-	took                                   time.Duration
-	reached, requests, throttled, byDriver int
+	outcome                                     string
+	took                                        time.Duration
+	reached, reads, writes, throttled, byDriver int
 }
 
-func simulateRollout(t *testing.T, nodes int, bad bool, soak time.Duration) (s simulatedRollout) {
+func (c scenario) startNodes(ctx context.Context, all *sync.WaitGroup, b *modelBucket, candidate string, reached *atomic.Int64) {
+	for i := range simulatedNodes {
+		kind := i % simulatedKinds
+		n := &simulatedNode{modelBucket: b, modelNode: modelNode{
+			id: fmt.Sprintf("i-%017x", i), sets: []string{fmt.Sprint("k", kind)}, changes: true, applied: b.document.Version(),
+		}}
+		if random := rand.New(rand.NewPCG(uint64(i), 0)); i/simulatedKinds%10 != 0 {
+			n.nextJob = func() time.Duration { return time.Duration(random.ExpFloat64() * float64(c.job)) }
+			n.busy, n.jobEnds = true, time.Now().Add(n.nextJob())
+		}
+		n.poll(time.Now(), b.document)
+		n.send(time.Now(), n.report(), n.store)
+		all.Go(func() {
+			n.run(ctx, func(version string) bool {
+				fails := c.bad && version == candidate && kind == 7
+				if fails || !c.bad && version == candidate {
+					reached.Add(1)
+				}
+				return fails
+			})
+		})
+	}
+}
+
+func (c scenario) simulate(t *testing.T) (s simulatedRollout) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &modelBucket{objects: map[string]sharedstore.Content{}, reports: map[string]sharedstore.Entry{}, unread: map[string]bool{}}
 		// It begins just after a tick, the worst moment.
-		began := time.Now().Add(interval + 5*time.Second)
+		began := time.Now().Add(modelInterval + 5*time.Second)
 		b.reads.Rate, b.writes.Rate, b.reads.Counted, b.writes.Counted = throttle.S3ReadRate, throttle.S3WriteRate, began, began
-		to, _ := fleet.NewDestination(simulatedLocation, func(key string) (sharedstore.Object, error) { return modelObject{modelBucket: b, key: key}, nil })
-		publisher := func(release string) fleet.Publisher {
-			document, err := metadata.ParseDocument("", []byte(releaseText(release)))
-			require.NoError(t, err)
-			return fleet.Publisher{From: document, To: to}
-		}
-		stable, err := publisher("1").Publish(t.Context())
+		to, _ := fleet.NewDestination(modelLocation, func(key string) (sharedstore.Object, error) { return modelObject{modelBucket: b, key: key}, nil })
+		stable, candidate := modelDocument(t, make([]int, simulatedKinds)), modelDocument(t, slices.Repeat([]int{1}, simulatedKinds))
+		_, err := fleet.Publisher{From: stable, To: to}.Publish(t.Context())
 		require.NoError(t, err)
 
-		ctx, stop := context.WithTimeout(t.Context(), time.Hour)
+		ctx, stop := context.WithTimeout(t.Context(), 2*time.Hour)
 		var all sync.WaitGroup
 		defer all.Wait()
 		defer stop()
 		var reached atomic.Int64
-		candidate := versionOf(t, "2")
-		for i := range nodes {
-			n := &modelNode{modelBucket: b, reached: &reached, report: status.Report{
-				ID: fmt.Sprintf("i-%017x", i), Document: simulatedLocation, Applied: stable.Version, Seen: stable.Version,
-				Agent: "model", Refresh: config.Defaults().Fleet.SafetyInterval.Seconds(),
-			}}
-			n.store()
-			all.Go(func() { n.run(ctx, candidate, bad) })
-		}
+		c.startNodes(ctx, &all, b, candidate.Version(), &reached)
 
 		time.Sleep(time.Until(began))
 		b.byPublisher.Store(0)
-		waves, _ := fleet.ParseWaves([]string{"1", "10%", "50%"})
-		survey := &fleet.Survey{Reports: []sharedstore.Folder{modelReports{modelBucket: b}}, Published: simulatedLocation}
-		driver, result, err := publisher("2").Begin(ctx, fleet.Staging{Waves: waves, Soak: soak, Survey: survey})
-		require.NoError(t, err)
-		require.NoError(t, driver.Drive(ctx, &result, func(fleet.Progress) {}, func(err error) { t.Log(err) }))
-		s = simulatedRollout{outcome: result.Rollout.Outcome, took: time.Since(began).Round(time.Second), byDriver: int(b.byPublisher.Load())}
-		for _, kind := range []*throttle.Service{&b.reads, &b.writes} {
-			kind.Lock()
-			s.requests, s.throttled = s.requests+kind.Calls, s.throttled+kind.Throttles
-			kind.Unlock()
+		if c.idle {
+			time.Sleep(idleTime)
+		} else {
+			waves, _ := fleet.ParseWaves([]string{"1", "10%", "50%"})
+			survey := &fleet.Survey{Reports: []sharedstore.Folder{modelReports{modelBucket: b}}, Published: modelLocation}
+			driver, result, err := fleet.Publisher{From: candidate, To: to}.Begin(ctx, fleet.Staging{Waves: waves, Survey: survey})
+			require.NoError(t, err)
+			require.NoError(t, driver.Drive(ctx, &result, func(fleet.Progress) {}, func(err error) { t.Log(err) }))
+			s.outcome = result.Rollout.Outcome
 		}
-		time.Sleep(3 * interval) // for any node that is yet to begin it
-		s.reached = int(reached.Load())
+		s.took, s.byDriver, s.reached = time.Since(began).Round(time.Second), int(b.byPublisher.Load()), int(reached.Load())
+		for service, calls := range map[*throttle.Service]*int{&b.reads: &s.reads, &b.writes: &s.writes} {
+			service.Lock()
+			*calls, s.throttled = service.Calls, s.throttled+service.Throttles
+			service.Unlock()
+		}
+		if c.bad {
+			time.Sleep(3 * modelInterval) // for any node that is yet to begin it
+			s.reached = int(reached.Load())
+		}
 	})
 	return s
 }
 
-func TestSimulationOfRollouts(t *testing.T) {
-	const nodes = 10_000
-	fmt.Printf("Simulation of --waves 1,10%%,50%% on %d nodes. An update takes a node %s.\n", nodes, applyTime)
-	fmt.Println("| Document | Soak | Outcome | Nodes reached | Command ends after | S3 requests | Throttled | By the publisher |")
-	for _, c := range []struct {
-		document string
-		soak     time.Duration
-		outcome  string
-		reached  int
-	}{{"bad", 0, fleet.Failed, 1}, {"good", 0, fleet.Published, nodes}, {"good", time.Minute, fleet.Published, nodes}} {
-		s := simulateRollout(t, nodes, c.document == "bad", c.soak)
-		fmt.Printf("| %s | %s | %s | %d | %s | %d | %d | %d |\n", c.document, c.soak, s.outcome, s.reached, s.took, s.requests, s.throttled, s.byDriver)
-		assert.Equal(t, c.outcome, s.outcome)
-		assert.Equal(t, c.reached, s.reached)
-	}
-}
+// idleTime is two periods of the reports' refresh. Every other is the same.
+const idleTime = 20 * time.Minute
 
-const interval = time.Minute
+func TestSimulationOfRollouts(t *testing.T) {
+	const week, month = 7 * 24 * time.Hour, 30 * 24 * time.Hour
+	fmt.Printf("Simulation of a plain publish to %d nodes of %d kinds, 90%% of them busy. An update takes a node %s.\n", simulatedNodes, simulatedKinds, applyTime)
+	fmt.Println("| Document and jobs | Outcome | Nodes reached | Command ends after | S3 requests | Throttled | By the publisher |")
+	for _, c := range []scenario{{name: "good, a week", job: week}, {name: "good, an hour", job: time.Hour}, {name: "bad for one kind, an hour", job: time.Hour, bad: true}} {
+		s := c.simulate(t)
+		fmt.Printf("| %s | %s | %d | %s | %d | %d | %d |\n", c.name, s.outcome, s.reached, s.took, s.reads+s.writes, s.throttled, s.byDriver)
+		if c.bad {
+			assert.Equal(t, fleet.Failed, s.outcome)
+			assert.Equal(t, 1, s.reached)
+		} else {
+			assert.Equal(t, fleet.Published, s.outcome)
+			assert.LessOrEqual(t, s.took, 30*time.Minute)
+		}
+	}
+	s, periods := scenario{job: week, idle: true}.simulate(t), int(month/idleTime)
+	fmt.Printf("30 idle days, scaled up from %s: %d reads and %d writes, of which %d are throttled.\n", idleTime, s.reads*periods, s.writes*periods, s.throttled*periods)
+}

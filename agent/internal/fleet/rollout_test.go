@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -30,7 +31,7 @@ func TestWavesWidenAndEndAsAPlainDocument(t *testing.T) {
 		assert.Equal(t, []int{1, 2, 6}, first.Sizes, "shares round up, and a wave that adds nobody is left out")
 
 		fleetNow := s.status()
-		assert.Equal(t, &fleet.Rollout{Stable: s.stable, Candidate: s.candidate, Wave: 1, Waves: 4, Since: first.Since}, fleetNow.Rollout)
+		assert.Equal(t, &fleet.Rollout{Stable: s.stable, Candidate: s.candidate, Wave: 1, Waves: 4, Since: first.Since, Unproved: []string{"Resources.Node.Metadata.version"}}, fleetNow.Rollout)
 		assert.Len(t, s.status("--state", "waiting-for-wave").Nodes, 10)
 		assert.Regexp(t, "Stable: +"+s.stable+"\nCandidate: "+s.candidate+"\nWave: +1 of 4, since 2", s.Expect(1, "fleet", "status", "--check").Stdout)
 
@@ -81,6 +82,13 @@ func TestWhatCountsAsAFailure(t *testing.T) {
 			s.awaitOutput(publisher, "soaking")
 			s.withdraw("n0")
 		},
+		"it has not come back from its reboot": func(s *scripted, publisher *clitest.Process) {
+			at := time.Now().Add(-5 * time.Hour) // its clock is wrong
+			s.says("n0", status.Report{Seen: s.candidate, Detail: status.Gone, At: at, Evidence: status.Evidence{RebootBy: at.Add(30 * time.Minute)}})
+			s.awaitOutput(publisher, "rebooting: n0")
+			s.awaitDetail("n0", fleet.Rebooting)
+			s.silence("n0")
+		},
 		"it has lost its hooks": func(s *scripted, _ *clitest.Process) {
 			s.says("n0", status.Report{Applied: s.candidate, Seen: s.candidate, Detail: status.NoHook})
 		},
@@ -108,7 +116,7 @@ func TestAWaveNeedsHalfOfItsNodesCurrent(t *testing.T) {
 	s.says("n1", status.Report{Applied: s.stable, Seen: s.candidate, Held: true, Detail: status.Deferred})
 	s.awaitOutput(publisher, "1/3 nodes: not begun: n2")
 	s.says("n2", status.Report{Applied: s.stable, Seen: s.candidate, Held: true, Detail: status.Paused})
-	s.awaitOutput(publisher, "1/3 nodes: deferred or paused: n1, n2")
+	s.awaitOutput(publisher, "1/3 nodes: kind Resources.Node.Metadata.version waits for n2")
 	s.says("n2", status.Report{Applied: s.stable, Detail: status.Applying, Partial: "hook a is running"})
 	s.awaitOutput(publisher, "1/3 nodes: applying: n2")
 	s.awaitWave(1)
@@ -122,8 +130,8 @@ func TestAWaveNeedsHalfOfItsNodesCurrent(t *testing.T) {
 func TestNodesThatWereUnfitAreLeftOutAndNamed(t *testing.T) {
 	t.Parallel()
 	s := newScripted(onFiles(t), 2)
-	s.fail("broken")
-	s.says("dead", status.Report{Applied: s.candidate, Detail: status.Applying}) // of an earlier try
+	s.says("broken", status.Report{Applied: s.stable, Seen: s.stable, Error: "no mount"})
+	s.says("dead", status.Report{Applied: s.stable})
 	s.silence("dead")
 	s.says("hookless", status.Report{Applied: s.stable, Detail: status.NoHook})
 	other := s.Write("other/metadata.json", "{}")
@@ -131,7 +139,8 @@ func TestNodesThatWereUnfitAreLeftOutAndNamed(t *testing.T) {
 	assert.Contains(t, s.Expect(2, s.publishing("2", "--canary", "broken")...).Stderr, "broken cannot take part: failed beforehand")
 
 	publisher, first := s.roll("--waves", "5")
-	assert.Equal(t, []string{"n0", "n1"}, first.Members)
+	s.apply(first.Members...)
+	assert.Equal(t, []string{"n0", "n1"}, s.awaitMembers(1, 2))
 	s.apply("n0", "n1")
 	require.Zero(t, publisher.Exit(), publisher.Output())
 	for _, named := range []string{"(failed beforehand):\n  broken", "(silent):\n  dead", "(nothing applies changes):\n  hookless"} {
@@ -153,7 +162,8 @@ func TestOnlyTheDocumentsOwnNodesAreInItsWaves(t *testing.T) {
 	s.says("stranger", status.Report{Document: "s3://other/metadata.json", Applied: "abc", Seen: "abc"})
 
 	publisher, first := s.roll("--waves=99")
-	require.Equal(t, []string{"linked", "mounted", "n0"}, first.Members)
+	s.says(first.Members[0], status.Report{Document: ours[first.Members[0]], Applied: s.candidate, Seen: s.candidate})
+	require.Equal(t, []string{"linked", "mounted", "n0"}, s.awaitMembers(1, 3))
 	for id, document := range ours {
 		s.says(id, status.Report{Document: document, Applied: s.candidate, Seen: s.candidate})
 	}
@@ -179,16 +189,15 @@ func TestAnotherNodeStandsInForACanaryThatProvedNothing(t *testing.T) {
 		assert.Equal(t, 1, publisher.Exit())
 		assert.Contains(t, publisher.Output(), "Failed on 2: no mount on <node>")
 	})
-	t.Run("left", func(t *testing.T) {
+	t.Run("powered down", func(t *testing.T) {
 		t.Parallel()
-		s := newScripted(onFiles(t), 6)
+		s := newScripted(onFiles(t), 2)
 		publisher, _ := s.roll("--canary", "n0")
-		s.silence("n0")
-		second := next(s, "n0")
-		s.withdraw(second)
-		s.withdraw(next(s, "n0", second))
-		s.awaitOutput(publisher, "waiting for a live node")
-		assert.Len(t, s.awaitWave(1).Members, 3)
+		s.powerDown("n0")
+		s.powerDown(next(s, "n0"))
+		s.awaitOutput(publisher, "has no sound, live node to try it")
+		s.says("new", status.Report{Applied: s.stable})
+		assert.Contains(t, s.awaitMembers(1, 3), "new")
 	})
 }
 
@@ -224,10 +233,16 @@ func TestOnlyTheLatestCommandDrives(t *testing.T) {
 		assert.Equal(t, began.Members, again.Members)
 		assert.Equal(t, began.Since, again.Since)
 
-		assert.Contains(t, s.Expect(0, "fleet", "promote").Stdout, "wave 2 of 3")
+		assert.Contains(t, s.Expect(0, "fleet", "status").Stdout, "Driver:    nobody")
+
+		promoted := s.Expect(0, "fleet", "promote")
+		assert.Contains(t, promoted.Stdout, "wave 2 of 3")
+		assert.Contains(t, promoted.Stderr, "no canary has passed")
 		assert.Len(t, s.awaitWave(2).Members, 2)
 		third := s.Start(s.publishing("2", "--waves", "1,2")...)
 		s.awaitOutput(third, "Wave 2 of 3")
+		require.NoError(t, third.Process.Signal(syscall.SIGHUP))
+		assert.NotContains(t, s.Expect(0, "fleet", "status").Stdout, "nobody")
 		s.Expect(0, "fleet", "abort", "--metadata", s.metadata)
 		assert.Equal(t, 1, third.Exit())
 		assert.Contains(t, third.Output(), "Rollout aborted in wave 2 of 3")
@@ -268,7 +283,7 @@ func TestAPublisherThatKeepsRunningWaitsForTheRollout(t *testing.T) {
 func TestWavesAreRefusedWhereTheyCannotWork(t *testing.T) {
 	t.Parallel()
 	c := onFiles(t)
-	assert.Contains(t, c.Expect(1, c.publishing("2", "--waves", "1")...).Stderr, "publish once without")
+	assert.Contains(t, c.Expect(1, c.publishing("2", "--waves", "1")...).Stderr, "publish once with --all")
 	s := newScripted(c, 0)
 	assert.Contains(t, s.Expect(1, s.publishing("2", "--waves", "1")...).Stderr, "no sound, live node")
 	s.says("node-a", status.Report{Applied: s.stable})
@@ -277,7 +292,7 @@ func TestWavesAreRefusedWhereTheyCannotWork(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--waves=0": "no nodes", "--waves=ten": "neither", "--waves=150%": "neither", "--waves=1.5": "neither", "--waves=NaN%": "neither",
 		"--waves=50%,10%": "includes those before", "--waves=": "empty", "--canary=": "empty", "--canary=node-b": `did you mean "node-a"`,
-		"--soak=1m": "needs --waves", "--waves=1 --max-failed=-1": "neither", "--waves=1 --interval=1m": "--interval", "--to=": "--to takes",
+		"--soak=1m --interval=1m": "needs --waves", "--waves=1 --all": "none of the others", "--waves=1 --max-failed=-1": "neither", "--waves=1 --interval=1m": "--interval", "--to=": "--to takes",
 	} {
 		assert.Contains(t, s.Expect(2, s.publishing("2", strings.Fields(flags)...)...).Stderr, want, flags)
 	}
@@ -372,9 +387,11 @@ func TestANodeOutsideTheWaveOnlyReadsOnceATick(t *testing.T) {
 	c.Expect(0, c.publishing("1")...)
 	canary, other := c.member("canary", ":"), c.member("other", ":")
 	other.Setenv("AWS_ACCESS_KEY_ID=OTHER")
+	run(c.member("called-1", ":")) // two are asked to witness that the storage works
+	run(c.member("called-2", ":"))
 	run(canary)
 	run(other)
-	c.wait(2)
+	c.wait(4)
 	other.AwaitSettled()
 	other.AwaitTicks(2)
 	quiet := other.Stamp("lib", "log")
@@ -395,7 +412,7 @@ func TestANodeOutsideTheWaveOnlyReadsOnceATick(t *testing.T) {
 	assert.Equal(t, quiet, other.Stamp("lib", "log"))
 
 	c.Expect(0, "fleet", "promote")
-	c.wait(2)
+	c.wait(4)
 	c.Expect(0, "fleet", "promote")
 	require.Zero(t, publisher.Exit())
 	for _, n := range []*clitest.Node{canary, other} {
@@ -431,7 +448,7 @@ func TestAnUpdateThatStopsTheAgentHoldsItsWave(t *testing.T) {
 	c.awaitOutput(publisher, "applying: canary")
 	loop.Stop(syscall.SIGTERM)
 	canary.Write("stopped", "")
-	c.awaitOutput(publisher, "0/1 nodes: the agent has stopped: canary")
+	c.awaitOutput(publisher, "0/1 nodes: not heard from: canary")
 	c.awaitWave(1)
 
 	run(canary) // as an update that restarts the service does
@@ -444,11 +461,22 @@ func TestEachWaveHasABarOnATerminal(t *testing.T) {
 	s := newScripted(onFiles(t), 2)
 	s.apply("n0", "n1")
 	terminal, screen := openTerminal(t)
-	command := s.Command(s.publishing("2", "--waves=1", "--soak=300ms")...)
+	command := s.Command(s.publishing("2", "--waves=1", "--soak=61s")...)
 	command.Stderr = terminal
-	require.NoError(t, command.Run())
+	require.NoError(t, command.Start())
+	var text []byte
+	for buffer := make([]byte, 4096); !strings.Contains(string(text), " left"); {
+		count, err := screen.Read(buffer)
+		require.NoError(t, err)
+		text = append(text, buffer[:count]...)
+	}
+	for _, id := range []string{"n0", "n1"} {
+		s.says(id, status.Report{Applied: s.candidate, Seen: s.candidate, Evidence: status.Evidence{Steady: 61}})
+	}
+	require.NoError(t, command.Wait())
 	require.NoError(t, terminal.Close())
-	text, _ := io.ReadAll(screen) // it ends with EIO
+	rest, _ := io.ReadAll(screen) // it ends with EIO
+	text = append(text, rest...)
 	assert.Regexp(t, `(?s)█\|\s+Wave 1 of 2, 1/1 nodes: soaking, 1s left.*passed\s*\n.*█\|\s+Wave 2 of 2, 2/2 nodes: passed`, string(text))
 	for _, line := range regexp.MustCompile("[\r\n]").Split(string(text), -1) {
 		assert.Less(t, len([]rune(line)), 80, line)

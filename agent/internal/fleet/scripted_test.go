@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,8 +44,11 @@ func versionOf(t testing.TB, release string) string {
 	return document.Version()
 }
 
-// publishing is the command line that publishes a release.
+// publishing is the command line that publishes a release: at once, unless a flag speaks of a rollout.
 func (c *cluster) publishing(release string, more ...string) []string {
+	if !slices.ContainsFunc(more, regexp.MustCompile(`^--(waves|canary|soak|dry-run|timeout)`).MatchString) {
+		more = append(more, "--all")
+	}
 	return append([]string{"fleet", "publish", "--file", c.Write(release+".json", releaseText(release))}, more...)
 }
 
@@ -87,6 +92,9 @@ func (c *cluster) awaitOutput(p *clitest.Process, text string) {
 
 func (s *scripted) says(id string, report status.Report) {
 	report.ID, report.Host, report.Agent, report.Refresh = id, "host-"+id+".example", "1.0.0", 600
+	// It answers any call, and has been as it is for a minute.
+	report.Kind = cmp.Or(report.Kind, &status.Kind{Hooks: []string{"Resources.Node.Metadata.version"}})
+	report.Interval, report.Watched, report.Steady = 1, true, cmp.Or(report.Steady, 60)
 	report.Document = cmp.Or(report.Document, s.metadata)
 	text, err := json.Marshal(map[string]any{"version": 1, "data": report})
 	require.NoError(s.T, err)
@@ -102,12 +110,26 @@ func (s *scripted) apply(ids ...string) {
 }
 
 func (s *scripted) fail(id string) {
-	s.says(id, status.Report{Applied: s.stable, Seen: s.candidate, Error: "no mount on " + id})
+	s.says(id, status.Report{Applied: s.stable, Seen: s.candidate, Error: "no mount on " + id, Evidence: status.Evidence{FailedOn: s.candidate}})
 }
 
 func (s *scripted) silence(id string) {
 	long := time.Now().Add(-time.Hour)
 	require.NoError(s.T, os.Chtimes(s.Path("share/reports/"+id+".json"), long, long))
+}
+
+// powerDown is Slurm's doing.
+func (s *scripted) powerDown(id string) {
+	s.says(id, status.Report{Applied: s.candidate, Seen: s.candidate, Detail: status.Gone, Evidence: status.Evidence{PoweredDown: true}})
+}
+
+// awaitMembers waits until so many nodes have the candidate, and names those that are not among the earlier ones.
+func (s *scripted) awaitMembers(wave, count int, earlier ...string) []string {
+	s.T.Helper()
+	s.Eventually(fmt.Sprint(count, " members"), func() bool { return len(s.awaitWave(wave).Members) >= count })
+	members := s.awaitWave(wave).Members
+	require.Len(s.T, members, count)
+	return slices.DeleteFunc(members, func(id string) bool { return slices.Contains(earlier, id) })
 }
 
 func (s *scripted) withdraw(id string) {

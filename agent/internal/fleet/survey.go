@@ -1,9 +1,11 @@
 package fleet
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -11,7 +13,6 @@ import (
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
-	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/status"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
@@ -33,25 +34,39 @@ type Survey struct {
 	Prune time.Duration
 
 	documents map[string]*metadata.Stored
+	decoded   map[string]decoded
 	// revealed has the errors with their output that the last look found, by report.
 	revealed map[outputKey]string
 }
 
 type received struct {
-	status.Report
-	at time.Time
+	// Report is shared with later looks, and must not be changed.
+	*status.Report
+	// at is when it was written, and age how long ago, both by the storage's clock.
+	at  time.Time
+	age time.Duration
+}
+
+// decoded spares the next look a report that has not changed.
+type decoded struct {
+	text   []byte
+	report *status.Report
 }
 
 // Status reads every report. A folder that no node has made yet is an empty fleet.
 func (s *Survey) Status(ctx context.Context) (Status, error) {
-	return s.status(ctx, func() (*metadata.Document, error) { return s.document(ctx, s.Published) })
+	fleet, err := s.status(ctx, func() (*metadata.Document, error) { return s.document(ctx, s.Published) })
+	if fleet.Rollout != nil {
+		fleet.Rollout.Abandoned = s.abandoned(ctx, fleet.now)
+	}
+	return fleet, err
 }
 
 // against is Status for a rollout, which has read the published document itself.
 func (s *Survey) against(ctx context.Context, published *metadata.Document) (Status, error) {
 	fleet, err := s.status(ctx, func() (*metadata.Document, error) { return published, nil })
 	fleet.dropStrangers(s.Published, published)
-	return fleet, err
+	return fleet, cmp.Or(err, fleet.Denied)
 }
 
 func (s *Survey) status(ctx context.Context, read func() (*metadata.Document, error)) (Status, error) {
@@ -62,6 +77,9 @@ func (s *Survey) status(ctx context.Context, read func() (*metadata.Document, er
 		found, err := s.scan(ctx, folder, &result, unreadable)
 		if err != nil {
 			return Status{}, err
+		}
+		if len(found) > 0 || result.now.IsZero() {
+			result.now = folder.Now()
 		}
 		s.reveal(ctx, folder, found, revealed)
 		reports = append(reports, found...)
@@ -90,23 +108,40 @@ func (s *Survey) scan(ctx context.Context, folder sharedstore.Folder, result *St
 		return nil, err
 	}
 	var old []string
+	now := folder.Now()
 	for _, entry := range entries {
-		report, err := status.DecodeReport(entry)
-		switch {
+		report, err := s.decode(entry)
+		switch age := now.Sub(entry.Modified); {
+		case errors.Is(err, fs.ErrPermission):
+			result.Denied = fmt.Errorf("cannot read the reports: %w", err)
+			fallthrough
 		case err != nil:
-			result.Newer = result.Newer || errors.Is(err, statefile.ErrNewer)
 			reason := textfile.Printable(fault.Shorten(err.Error(), 200))
 			unreadable[reason] = append(unreadable[reason], textfile.Printable(entry.Name))
-		case s.Prune > 0 && time.Since(entry.Modified) > s.Prune:
+		case s.Prune > 0 && age > s.Prune:
 			old = append(old, entry.Name)
 		default:
-			reports = append(reports, received{report, entry.Modified})
+			reports = append(reports, received{report, entry.Modified, age})
 		}
 	}
 	if result.Pruned += len(old); s.Prune > 0 {
 		return reports, s.prune(ctx, folder, old)
 	}
 	return reports, nil
+}
+
+func (s *Survey) decode(entry sharedstore.Entry) (*status.Report, error) {
+	if known, found := s.decoded[entry.Name]; found && entry.Err == nil && bytes.Equal(known.text, entry.Text) {
+		return known.report, nil
+	}
+	report, err := status.DecodeReport(entry)
+	if s.decoded == nil {
+		s.decoded = map[string]decoded{}
+	}
+	if err == nil {
+		s.decoded[entry.Name] = decoded{entry.Text, &report}
+	}
+	return &report, err
 }
 
 func isMissingFolder(err error) bool {
@@ -121,7 +156,7 @@ func (s *Survey) prune(ctx context.Context, folder sharedstore.Folder, old []str
 		return err
 	}
 	for _, output := range outputs {
-		if time.Since(output.Modified) > s.Prune {
+		if folder.Now().Sub(output.Modified) > s.Prune {
 			old = append(old, output.Name)
 		}
 	}

@@ -2,19 +2,21 @@ package fleet
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
-
-	"github.com/hpc-agent/hpc-agent/internal/metadata"
-	"github.com/hpc-agent/hpc-agent/internal/status"
+	"time"
 )
+
+// enoughProof is the most nodes that a wave needs proved.
+const enoughProof = 10
 
 // Tally is how the nodes in the waves so far stand.
 type Tally struct {
-	// Current have the candidate. Held are deferred or paused, and the others are Applying it or Behind.
-	Current, Held, Applying, Behind []string
-	// Stopped have the candidate, which stopped their agent. They are current if it starts again, or else fall silent.
-	Stopped []string
+	// Sound counts those that have neither failed nor left, and Current those of them that have the candidate.
+	Sound, Current int
+	// Held are deferred or paused.
+	Held []string
 	// Errors groups those that have failed, of which there are Failed.
 	Failed int
 	Errors []ErrorGroup
@@ -22,103 +24,135 @@ type Tally struct {
 	LeftOut []ErrorGroup
 }
 
-// tally judges a wave. Began remembers, from one call to the next, who was last seen to have begun the update.
-func (s *Status) tally(r *metadata.Rollout, began map[string]bool) Tally {
-	var t Tally
-	var failed Status
-	leftOut, present := map[string][]string{}, map[string]bool{}
-	for _, node := range s.Nodes {
-		if !node.follows {
+// findings has one for each node that has been given the candidate, and for each that it has failed before.
+func (l *look) findings() (all []finding) {
+	for _, n := range l.nodes {
+		switch {
+		case l.r.Includes(n.ID) || l.r.IsCanary(n.ID):
+			all = append(all, l.find(n.ID))
+		case n.failedOn(l.r.Candidate.Version()):
+			all = append(all, finding{*n, failed, n.epitaph()})
+		case n.unfit() != "":
+			all = append(all, finding{*n, left, n.unfit()})
+		}
+	}
+	for _, id := range l.r.Members {
+		if l.byID[id] == nil {
+			all = append(all, l.find(id))
+		}
+	}
+	l.blameVanished(all)
+	return all
+}
+
+func (n *NodeStatus) epitaph() string {
+	if n.Error == "" {
+		return "it was last heard of on this version"
+	}
+	return n.Error
+}
+
+// blameVanished takes a canary that has vanished for failed. Others have only left, unless they are over a tenth.
+func (l *look) blameVanished(all []finding) {
+	reached, lost := 0, 0
+	for _, f := range all {
+		if f.verdict != left {
+			reached++
+		}
+		if f.verdict == vanished && !l.r.IsCanary(f.ID) {
+			lost++
+		}
+	}
+	// A wave that has since scaled down is as large as it was.
+	reached = max(reached, len(l.r.Members))
+	if l.r.Last() {
+		reached = max(reached, l.kindNodes())
+	}
+	tooMany := lost > int(math.Ceil(float64(reached)/10))
+	for i, f := range all {
+		if f.verdict == vanished && (tooMany || l.r.IsCanary(f.ID)) {
+			all[i].verdict = failed
+		} else if f.verdict == vanished {
+			all[i].verdict = left
+		}
+	}
+}
+
+func count(findings []finding) Tally {
+	t, leftOut := Tally{Held: []string{}}, map[string][]string{}
+	var failures Status
+	for _, f := range findings {
+		switch f.verdict {
+		case failed:
+			f.Error = f.reason
+			failures.Nodes = append(failures.Nodes, f.NodeStatus)
 			continue
+		case left:
+			leftOut[f.reason] = append(leftOut[f.reason], f.ID)
+			continue
+		case ill:
+			leftOut["it was ill beforehand"] = append(leftOut["it was ill beforehand"], f.ID)
+			continue
+		case deferred:
+			t.Held = append(t.Held, f.ID)
+		case soaking, proved, spared:
+			t.Current++
+		default:
 		}
-		present[node.ID] = true
-		_, excused := slices.BinarySearch(r.LeftOut, node.ID)
-		counted := r.Includes(node.ID) && !excused
-		began[node.ID] = counted && node.began
-		switch node.Error = node.failure(r.Everyone()); {
-		case counted && node.Error != "":
-			failed.Nodes = append(failed.Nodes, node)
-		case !isFit(node):
-			leftOut[node.unfit()] = append(leftOut[node.unfit()], node.ID)
-		case counted:
-			t.count(node, r.Everyone())
-		}
+		t.Sound++
 	}
-	for id, had := range began {
-		if had && !present[id] {
-			failed.Nodes = append(failed.Nodes, NodeStatus{ID: id, Error: "its report vanished after it began the update"})
-		}
-	}
-	for _, id := range r.Members {
-		if !present[id] && !began[id] {
-			leftOut[status.Gone] = append(leftOut[status.Gone], id)
-		}
-	}
-	t.Failed, t.Errors, t.LeftOut = len(failed.Nodes), failed.Reasons(func(NodeStatus) bool { return true }), groups(leftOut)
+	delete(leftOut, "")
+	t.Failed, t.Errors, t.LeftOut = len(failures.Nodes), failures.Reasons(func(NodeStatus) bool { return true }), groups(leftOut)
 	return t
 }
 
-// failure is what the update has done to a node that was fit when its wave began, or "".
-func (n NodeStatus) failure(lastWave bool) string {
-	switch {
-	case !n.Live() && !n.began:
-		return ""
-	case n.Error != "":
-		return n.Error
-	case n.Detail == Silent:
-		return "it fell silent after it began the update"
-	case n.Detail == status.Gone:
-		return "it shut down after it began the update"
-	case n.Detail == status.NoHook && n.Applied != "" && (!lastWave || n.State == Behind): // a new node may never have had any
-		return "it has lost its hooks"
+// obstacle says what keeps these nodes from passing, or is "". SoakLeft is set if only time does.
+func (l *look) obstacle(findings []finding) (_ string, soakLeft time.Duration) {
+	names, proof, unproved := map[verdict][]string{}, 0, 0
+	for _, f := range findings {
+		if f.verdict == proved && l.alters(f.report.Kind) {
+			proof++
+		}
 	}
-	return ""
+	for _, f := range findings {
+		// In a large, busy fleet some node has always just come to its turn.
+		if late := f.report.Waited && f.verdict > deferred && proof >= enoughProof; late || !f.verdict.pending() {
+			continue
+		}
+		if f.verdict == deferred && l.alters(f.report.Kind) {
+			unproved++
+		}
+		if f.verdict == soaking {
+			soakLeft = max(soakLeft, l.soakLeft(&f.NodeStatus)-l.now.Sub(f.Reported), time.Second)
+		}
+		names[f.verdict] = append(names[f.verdict], f.Name())
+	}
+	for _, reason := range []struct {
+		verdict verdict
+		text    string
+	}{{unheard, "not heard from"}, {applying, "applying"}, {rebooting, "rebooting"}, {notBegun, "not begun"}} {
+		if len(names[reason.verdict]) > 0 {
+			return reason.text + ": " + some(names[reason.verdict]), 0
+		}
+	}
+	switch {
+	case soakLeft > 0:
+		return "soaking", soakLeft
+	case proof < min(unproved, enoughProof):
+		return "deferred or paused: " + some(names[deferred]), 0
+	}
+	return "", 0
 }
 
-func (t *Tally) count(node NodeStatus, lastWave bool) {
-	switch {
-	case node.State == Current && node.stopped:
-		t.Stopped = append(t.Stopped, node.ID)
-	case node.State == Current:
-		t.Current = append(t.Current, node.ID)
-	case node.Detail == status.Deferred || node.Detail == status.Paused:
-		t.Held = append(t.Held, node.ID)
-	case lastWave && node.Applied == "":
-		// It is booting. A cluster that keeps growing always has such a node.
-	case node.Detail == status.Applying:
-		t.Applying = append(t.Applying, node.ID)
-	default:
-		t.Behind = append(t.Behind, node.ID)
-	}
-}
-
-// Sound counts the nodes of the wave that have not failed.
-func (t Tally) Sound() int {
-	return len(t.Current) + len(t.Held) + len(t.Applying) + len(t.Behind) + len(t.Stopped)
-}
-
-// obstacle says what keeps the wave from passing, or is "".
-func (t Tally) obstacle() string {
-	switch {
-	case t.Sound() == 0:
-		return "waiting for a live node"
-	case len(t.Stopped) > 0:
-		return "the agent has stopped: " + some(t.Stopped)
-	case len(t.Applying) > 0:
-		return "applying: " + some(t.Applying)
-	case len(t.Behind) > 0:
-		return "not begun: " + some(t.Behind)
-	case len(t.Held) > len(t.Current):
-		return "deferred or paused: " + some(t.Held)
-	}
-	return ""
+func having(findings []finding, picked func(finding) bool) []finding {
+	return slices.DeleteFunc(slices.Clone(findings), func(f finding) bool { return !picked(f) })
 }
 
 // some names the first few.
-func some(ids []string) string {
+func some(names []string) string {
 	const shown = 2
-	if len(ids) > shown {
-		return fmt.Sprintf("%s and %d more", ids[0], len(ids)-1)
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", names[0], len(names)-1)
 	}
-	return strings.Join(ids, ", ")
+	return strings.Join(names, ", ")
 }

@@ -43,7 +43,7 @@ func TestAWaitDoesNotEndInTheMiddleOfARollback(t *testing.T) {
 	c.wait(1)
 }
 
-func TestSilentAndGoneNodesNeitherSatisfyNorBlock(t *testing.T) {
+func TestASilentNodeIsNeverTakenForSound(t *testing.T) {
 	t.Parallel()
 	c := onFiles(t)
 	c.release("1")
@@ -66,13 +66,16 @@ func TestSilentAndGoneNodesNeitherSatisfyNorBlock(t *testing.T) {
 
 	assert.Contains(t, c.awaitDetail("gone", "gone").Error, "the last words")
 	c.awaitDetail("silent", "silent")
-	assert.Contains(t, c.Expect(0, "fleet", "status", "--check").Stdout, "1 silent, 1 gone")
+	assert.Contains(t, c.Expect(1, "fleet", "status", "--check").Stdout, "1 silent, 1 gone")
+	assert.Contains(t, c.Expect(124, "fleet", "wait", "--timeout", "2s").Stderr, "some nodes are silent")
 	c.wait(1)
 	c.Expect(124, "fleet", "wait", "--nodes", "2", "--timeout", "300ms")
 	assert.Len(t, c.status("--state", "silent,gone").Nodes, 2)
 	assert.Empty(t, c.Expect(0, "fleet", "status", "--state", "failed", "--hostlist").Stdout)
 	host, _ := os.Hostname()
 	assert.Equal(t, host+"\n", c.Expect(0, "fleet", "status", "--state", "current", "--hostlist").Stdout)
+	c.Expect(0, "fleet", "status", "--check", "--prune", "1h")
+	c.Expect(0, "fleet", "wait", "--timeout", "60s")
 }
 
 func TestALoopRefreshesItsReport(t *testing.T) {

@@ -56,6 +56,8 @@ type watched struct {
 	restarts *string
 }
 
+func (w watched) checkName() string { return "service " + apply.Unit(w.Service) }
+
 func mustRun(configs []*plan.Config) (all []watched) {
 	for _, service := range services(configs) {
 		if service.EnsureRunning != nil && *service.EnsureRunning {
@@ -98,7 +100,7 @@ func (m *Move) watch(ctx context.Context, configs []*plan.Config, settle time.Du
 // lookAt adds to down the services that have not stayed up.
 func lookAt(ctx context.Context, engine apply.Engine, services []watched, down []apply.StepResult) []apply.StepResult {
 	for i, service := range services {
-		name := "service " + apply.Unit(service.Service)
+		name := service.checkName()
 		if slices.ContainsFunc(down, func(r apply.StepResult) bool { return r.Name == name }) {
 			continue
 		}
@@ -139,10 +141,15 @@ func applied(n *node.Node, s state.State) []*plan.Config {
 	return configs
 }
 
-// ServicesDown names the ensureRunning services of the last good version that do not run now.
+// ServicesDown names the ensureRunning services of the last init that do not run now, but for those that were down before it.
 func ServicesDown(ctx context.Context, n *node.Node, s state.State) (names []string) {
 	engine := apply.Engine{Runner: n.Runner, Logs: n.Logs, Masker: n.Masker, IMDS: n.IMDS}
-	for _, service := range mustRun(applied(n, s)) {
+	metadata, _ := n.Store.Blobs.Get(s.LastInit.Metadata)
+	configs, _ := Selected(metadata, s.LastInit.ConfigSets)
+	for _, service := range mustRun(configs) {
+		if slices.Contains(s.LastUpdate.Ill, service.checkName()) {
+			continue
+		}
 		if running, err := engine.Running(ctx, service.Service); !running && err == nil {
 			names = append(names, service.Name)
 		}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,6 +29,21 @@ type directory struct {
 	path  string
 	guard guard
 	nfs   nfsDevice
+	// ahead is how far the file server's clock is ahead of ours.
+	ahead atomic.Int64
+}
+
+func (d *directory) Now() time.Time { return time.Now().Add(time.Duration(d.ahead.Load())) }
+
+// readClock touches a folder on a share, which makes the server date it. Whoever may not write there goes by their own clock.
+func (d *directory) readClock(folder place) {
+	if shareOf(folder.path) == "" || unix.UtimesNanoAt(folder.fd, ".", nil, 0) != nil {
+		return
+	}
+	var stat unix.Stat_t
+	if unix.Fstatat(folder.fd, ".", &stat, 0) == nil {
+		d.ahead.Store(int64(time.Until(time.Unix(stat.Mtim.Unix()))))
+	}
 }
 
 func (d *directory) Get(ctx context.Context, name string) ([]byte, error) {
@@ -76,6 +92,7 @@ func (d *directory) Scan(ctx context.Context, suffix string) ([]Entry, error) {
 		if err != nil {
 			return nil, err
 		}
+		d.readClock(folder)
 		return slices.DeleteFunc(d.entries(folder, names, MaxEntry), func(e Entry) bool { return errors.Is(e.Err, fs.ErrNotExist) }), nil
 	})
 }

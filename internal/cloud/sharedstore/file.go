@@ -107,6 +107,7 @@ func (f *file) Swap(ctx context.Context, old Content, text []byte) (bool, error)
 		}
 		if exclusive.Store(release != nil); release != nil {
 			defer release()
+			folder.removeDrafts(filepath.Base(f.path))
 		}
 		now, err := f.readTrusted("")
 		if errors.Is(err, unix.ESTALE) {

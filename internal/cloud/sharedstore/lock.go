@@ -16,7 +16,7 @@ import (
 // It is a byte-range lock, since a flock taken on an NFS server does not keep that server's clients out.
 // Its file is never removed: a writer that was waiting would then lock a file that nobody else can see.
 func (p place) lock(ctx context.Context, name string, g *guard) (release func(), _ error) {
-	held, err := p.open("."+name+".lock", unix.O_RDWR|unix.O_CREAT|unix.O_NONBLOCK|unix.O_NOCTTY)
+	held, err := p.open(lockName(name), unix.O_RDWR|unix.O_CREAT|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
 		return nil, nil // if the folder cannot be written, replacing the member says so better
 	}
@@ -39,6 +39,8 @@ func (p place) lock(ctx context.Context, name string, g *guard) (release func(),
 	held.close()
 	return nil, nil
 }
+
+func lockName(member string) string { return "." + member + ".lock" }
 
 // forgetNames has an NFS client ask its server whether the folder has changed, as opening one does.
 func (p place) forgetNames() {

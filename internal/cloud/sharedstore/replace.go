@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"time"
 
@@ -49,7 +50,7 @@ func (p place) replace(ctx context.Context, name string, text []byte, attributes
 		return p.explainDenial(err, toRead)
 	}
 	defer root.Close()
-	draft, err := atomicfile.Target{Dir: root, Name: name, Durable: true}.Draft(bytes.NewReader(text), attributes)
+	draft, err := atomicfile.Target{Dir: root, Name: name, Durable: true, Traceable: p.isLocked(name)}.Draft(bytes.NewReader(text), attributes)
 	if err != nil {
 		return p.explainDenial(err, toWrite)
 	}
@@ -63,6 +64,28 @@ func (p place) replace(ctx context.Context, name string, text []byte, attributes
 	}
 	p.sync()
 	return nil
+}
+
+// isLocked reports whether writers of a member take turns, so that each can remove what a killed one has left.
+func (p place) isLocked(name string) bool {
+	var stat unix.Stat_t
+	return unix.Fstatat(p.fd, lockName(name), &stat, unix.AT_SYMLINK_NOFOLLOW) == nil
+}
+
+// removeDrafts is for the holder of a member's lock. Another member's draft may be in use, and goes only once it is old.
+func (p place) removeDrafts(name string) {
+	draft := regexp.MustCompile(`^\.(` + regexp.QuoteMeta(name) + `|hpc-agent)-[0-9a-z]{10,13}$`)
+	names, _ := p.names("")
+	for _, found := range names {
+		var stat unix.Stat_t
+		match := draft.FindStringSubmatch(found)
+		if match == nil || unix.Fstatat(p.fd, found, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			continue
+		}
+		if match[1] == name || time.Since(time.Unix(stat.Mtim.Unix())) > 2*recallTime {
+			_ = unix.Unlinkat(p.fd, found, 0)
+		}
+	}
 }
 
 // root opens the very folder that was judged, whose path others may be able to redirect.

@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
@@ -96,7 +98,11 @@ type prefix struct {
 	key    string
 	// scanned spares the next Scan the members whose ETag is the same.
 	scanned map[string]Content
+	// ahead is how far the store's clock is ahead of ours.
+	ahead time.Duration
 }
+
+func (p *prefix) Now() time.Time { return time.Now().Add(p.ahead) }
 
 func (p *prefix) Get(ctx context.Context, name string) ([]byte, error) {
 	return p.get(ctx, name, MaxEntry)
@@ -180,6 +186,13 @@ func (p *prefix) list(ctx context.Context, suffix string) (entries []Entry, tags
 		})
 		if err != nil {
 			return nil, nil, err
+		}
+		if date, dated := middleware.GetServerTime(page.ResultMetadata); dated {
+			// The date is in whole seconds, and has been on its way. Where our clock agrees with it, ours is the finer.
+			p.ahead = time.Until(date)
+			if p.ahead > -2*time.Second && p.ahead <= 0 {
+				p.ahead = 0
+			}
 		}
 		for _, member := range page.Contents {
 			entry := Entry{Name: strings.TrimPrefix(aws.ToString(member.Key), p.key), Modified: aws.ToTime(member.LastModified)}

@@ -75,7 +75,7 @@ type Entry struct {
 }
 
 // MaxEntry bounds what is read of a Folder's member.
-const MaxEntry = 16 << 10
+const MaxEntry = 40 << 10
 
 // MaxPrivateEntry bounds what is read of a private one.
 const MaxPrivateEntry = 512 << 10
@@ -96,6 +96,8 @@ type Folder interface {
 	Remove(ctx context.Context, names ...string) error
 	// Scan reads the members whose names end in suffix.
 	Scan(ctx context.Context, suffix string) ([]Entry, error)
+	// Now is the time by the clock that dates the members, as far as the last Scan has shown it.
+	Now() time.Time
 }
 
 // OpenObject reads nothing yet. A file is refused unless only root or this user could have written it.

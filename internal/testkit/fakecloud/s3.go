@@ -115,6 +115,7 @@ func (s *S3) answer(header http.Header, r *http.Request, body []byte) (int, []by
 		return http.StatusNotModified, nil
 	}
 	header.Set("ETag", object.ETag)
+	header.Set("Last-Modified", object.LastModified.Format(http.TimeFormat))
 	return http.StatusOK, object.content
 }
 
