@@ -123,7 +123,6 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 	if err != nil {
 		return err
 	}
-	bootSets := settings.Init.ConfigSets
 	f.over(&settings)
 	if err := f.checkUsage(settings); err != nil {
 		return err
@@ -154,7 +153,7 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 	if f.check {
 		result.requireEvidence()
 	} else {
-		result.addMove(ctx, n, previewer, snapshot, trial, bootSets)
+		result.addMove(ctx, n, previewer, snapshot, trial)
 		result.addHooks(n)
 	}
 	result.Unresolved = maskFindings(n.Masker, result.unresolved)

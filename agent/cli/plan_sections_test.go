@@ -55,6 +55,7 @@ func TestAFaultInOurSectionsIsRefusedExceptByCfnInit(t *testing.T) {
 		`undo: {mrak: "true"}`:                           `did you mean "mark"`,
 		`undo: {mark: {command: "true"}}`:                "must be the command itself",
 		`undo: {mark: ""}`:                               "needs a command",
+		"reboot: \"unless:\u00a0true\"":                  "no-break space",
 		`reboot: true`:                                   "write it like {unless: COMMAND}",
 		`reboot: {if: "true"}`:                           `needs the key "unless"`,
 	} {
@@ -129,24 +130,26 @@ func TestAFileIsCopiedInItsTurn(t *testing.T) {
 
 func TestPlanSaysWhatAnUpdateTakesBack(t *testing.T) {
 	t.Parallel()
-	n := templateNode(t, initOf(`configSets: {default: [a]}, a: {
-  files: {$NODE/gone: {content: x}, $NODE/moved: {content: x}, $NODE/boot: {content: x}},
+	n := templateNode(t, initOf(`configSets: {default: [a], first: [c]}, c: {}, a: {
+  files: {$NODE/gone: {content: x}, $NODE/moved: {content: x}, $NODE/boot: {content: x}, $NODE/cfn/own: {content: x}},
   commands: {undone: {command: echo 1}, lasting: {command: echo 2}, renamed: {command: echo 3}, mended: {command: echo 4}},
   undo: {undone: echo back, renamed: "true", mended: "true"}}`))
-	n.Expect(0, "cfn-init", "t.yaml")
-	n.Write("next.yaml", initOf(`configSets: {default: [b], first: [c]}, c: {files: {$NODE/boot: {content: x}}}, b: {
-  files: {$NODE//moved: {content: x}}, commands: {other: {command: echo 3}, mended: {command: echo 5}}, undo: {mended: "true"},
+	applyTemplate(n, 0, "--configsets=first,default")
+	n.Write("t.yaml", initOf(`configSets: {default: [b], first: [c]}, c: {files: {$NODE/boot: {content: x}}}, b: {
+  files: {$NODE//moved: {content: x}}, commands: {other: {command: echo 3}, mended: {command: echo 5}},
   reboot: {unless: "true"}, checks: {up: {command: "true", env: {TOKEN: hush}}}}`))
 	var move preview.Move
-	n.Expect(0, "plan", "next.yaml", "--json").Decode(t, &move)
+	n.Expect(0, "plan", "t.yaml", "--json").Decode(t, &move)
 	assert.Empty(t, move.Removed, "only updates.configsets takes anything back")
+	assert.Equal(t, []string{"b/commands/mended", "b/commands/other"}, preview.Names(move.Irreversible))
 
-	n.Configure("metadata: next.yaml\ninit: {configsets: [first]}\nupdates: {configsets: [default]}")
-	n.Expect(0, "plan", "--configsets=default", "--json").Decode(t, &move)
+	n.Configure("metadata: t.yaml\nupdates: {configsets: [default]}")
+	move = preview.Move{}
+	n.Expect(0, "plan", "--json").Decode(t, &move)
 	assert.Equal(t, []string{n.Path("gone"), "a/commands/undone"}, preview.Names(move.Removed))
-	assert.Equal(t, []string{"a/commands/lasting"}, preview.Names(move.Left))
-	assert.Equal(t, []string{"b/commands/other"}, preview.Names(move.Irreversible))
-	shown := unfolded(n.Expect(0, "plan", "--configsets=default").Stdout)
+	assert.Equal(t, []string{n.Path("cfn/own"), "a/commands/lasting"}, preview.Names(move.Left))
+	assert.Equal(t, []string{"b/commands/mended"}, preview.Names(move.Irreversible))
+	shown := unfolded(n.Expect(0, "plan").Stdout)
 	assert.Contains(t, shown, "a/commands/undone: run echo back")
 	assert.Contains(t, shown, "b/reboot/unless reboot, unless this succeeds: true b/checks/up run true (with only TOKEN; must succeed within 30s)")
 }

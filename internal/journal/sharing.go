@@ -22,6 +22,9 @@ func newSharing() *sharing {
 	return &sharing{mounted: mounts.Mounted(), exports: sync.OnceValue(exportedFolders), known: map[string]bool{}}
 }
 
+// Shared returns a test of whether other nodes see a path too. The path must have no link among its folders.
+func Shared() func(path string) bool { return newSharing().shared }
+
 func (s *sharing) remote(path string) bool {
 	dir := parent(path)
 	remote, known := s.known[dir]

@@ -52,7 +52,7 @@ func (a *action) addMove(due *feed.Due, open *state.Attempt) {
 // addSkip commits a version without running anything, if the node's own part of it is as before.
 func (a *action) addSkip(due *feed.Due, applied *jsondoc.Value) {
 	due.Done = func(context.Context) bool {
-		if !move.SameFor(applied, a.to, a.attempt.Way.Sets) {
+		if !plan.SameFor(applied, a.to, a.attempt.Way.Sets) {
 			return false
 		}
 		a.log.Infof("Version %s changes none of this node's configs", a.Reading.Version)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,10 +62,18 @@ func (i item) isMap() bool {
 		return false
 	}
 	if !i.blank() && !i.value.Is(jsondoc.Map) {
-		i.errorf("must be a map, not %s", i.value.Kind)
+		i.errorNotMap("")
 		return false
 	}
 	return true
+}
+
+// errorNotMap prefers to any advice the sign of text that was pasted from a web page.
+func (i item) errorNotMap(advice string) {
+	if text, _ := i.value.Scalar(); strings.Contains(text, ":\u00a0") {
+		advice = "; it " + jsondoc.NoBreakSpace
+	}
+	i.errorf("must be a map, not %s%s", cmp.Or(i.value, &jsondoc.Value{}).Kind, advice)
 }
 
 // entries are the members of a map of names, in document order.

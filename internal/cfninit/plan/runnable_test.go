@@ -30,7 +30,7 @@ AWS::CloudFormation::Init:
 		{"one", "1", "cpu gpu"},
 		{"two", "2", "gpu"},
 		{"three", "3", ""},
-		{"username: me", "username: you", "gpu"},
+		{"username: me", "username: you", "cpu gpu"},
 		{"{ConfigSet: cpu}", "base", ""},
 		{"{ConfigSet: cpu}, driver", "driver, base", "gpu"},
 		{"gpu:", "big:", "big gpu"},

@@ -49,7 +49,7 @@ func (d *document) sound(read func()) bool {
 func (i item) soundEntries(example string) (entries []item) {
 	i.d.sound(func() {
 		if !i.blank() && !i.value.Is(jsondoc.Map) {
-			i.errorf("must be a map, not %s; write it like %s", i.value.Kind, example)
+			i.errorNotMap("; write it like " + example)
 		} else {
 			entries = i.sorted()
 		}
@@ -71,7 +71,7 @@ func readChecks(section item) (checks []HealthCheck) {
 func readCheck(i item) HealthCheck {
 	check := HealthCheck{Name: i.key, Run: Invocation{Script: unknownScript}, Timeout: DefaultCheckTimeout}
 	if !i.value.Is(jsondoc.Map) {
-		i.errorf("must be a map; write it like {command: COMMAND}")
+		i.errorNotMap("; write it like {command: COMMAND}")
 		return check
 	}
 	if !i.hasKeys("command", "cwd", "env", "timeout") {
@@ -145,7 +145,7 @@ func readReboot(i item) (unless *Invocation) {
 	}
 	usable := i.d.sound(func() {
 		if !i.value.Is(jsondoc.Map) {
-			i.errorf("must be a map; write it like {unless: COMMAND}, with a command that succeeds once the reboot has done its work")
+			i.errorNotMap("; write it like {unless: COMMAND}, with a command that succeeds once the reboot has done its work")
 		} else if i.hasKeys("unless") {
 			unless = readRequired(i, "unless")
 		}

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/journal"
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
 )
 
@@ -29,7 +29,7 @@ func (p Previewer) compareArchives(ctx context.Context, planned plan.Plan) archi
 	written, unpacked := map[string]bool{}, map[string]bool{}
 	for _, c := range slices.Backward(planned.Configs()) {
 		for _, file := range c.Files {
-			path := realPath(file.Path)
+			path := journal.RealPath(file.Path)
 			if written[path] {
 				continue
 			}
@@ -43,7 +43,7 @@ func (p Previewer) compareArchives(ctx context.Context, planned plan.Plan) archi
 				unpacked[path] = true
 			}
 			if p.Check && step.Unchecked != "" {
-				unread = append(unread, strings.TrimSuffix(realDir(filepath.Clean(source.Destination)), "/")+"/")
+				unread = append(unread, strings.TrimSuffix(journal.RealFolder(source.Destination), "/")+"/")
 			}
 			step.addMembers(members)
 			found.steps = append(found.steps, step)
@@ -86,19 +86,4 @@ func (s *Step) addMembers(members map[string]string) {
 	if len(members) > shown {
 		s.Summary += fmt.Sprintf("\nand %d more", len(members)-shown)
 	}
-}
-
-// realPath spells a path as an archive's members are spelt, with no link among its folders.
-func realPath(path string) string {
-	return filepath.Join(realDir(filepath.Dir(path)), filepath.Base(path))
-}
-
-// realDir follows the links in as much of dir as exists.
-func realDir(dir string) string {
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		return resolved
-	} else if dir == filepath.Dir(dir) {
-		return dir
-	}
-	return realPath(dir)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/journal"
 )
 
 // outcomes holds what each path comes to after all the steps that write it. A node has drifted only
@@ -25,7 +26,7 @@ func outcomesOf(configs []*plan.Config) outcomes {
 	all := outcomes{}
 	for _, c := range configs {
 		for _, file := range c.Files {
-			path := realPath(file.Path)
+			path := journal.RealPath(file.Path)
 			before := cmp.Or(all[path], &outcome{})
 			if before.Link == "" { // a file keeps what it is not given anew
 				file.Mode, file.UnknownMode = cmp.Or(file.Mode, before.Mode), file.UnknownMode || before.UnknownMode && file.Mode == nil
@@ -39,7 +40,7 @@ func outcomesOf(configs []*plan.Config) outcomes {
 
 // next counts a step off, and reports whether it is the path's last.
 func (o outcomes) next(path string) (final plan.File, last bool) {
-	path = realPath(path)
+	path = journal.RealPath(path)
 	o[path].writes--
 	return o[path].File, o[path].writes == 0
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/apply"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
+	"github.com/hpc-agent/hpc-agent/internal/journal"
 )
 
 const (
@@ -37,7 +38,7 @@ type disk struct {
 func newDisk() *disk { return &disk{map[string]version{}, apply.NewFileMode()} }
 
 func (p Previewer) write(d *disk, file plan.File) (summary, diff string) {
-	old, rewritten := d.written[realPath(file.Path)]
+	old, rewritten := d.written[journal.RealPath(file.Path)]
 	if !rewritten {
 		old = d.read(file.Path)
 	}
@@ -65,7 +66,7 @@ func (p Previewer) write(d *disk, file plan.File) (summary, diff string) {
 	default:
 		summary, diff = p.compare(file.Path, old, next)
 	}
-	d.written[realPath(file.Path)] = next
+	d.written[journal.RealPath(file.Path)] = next
 	return sentence(summary, labelled("mode", mode), labelled("owner", file.Owner), labelled("group", file.Group)), diff
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // Move is what an update from one version to another would leave for good, and what it would take back.
-// It goes by the documents. A node also leaves a path that is shared, or that something else has changed.
+// It goes by the documents. A node also leaves a path that something else has changed.
 type Move struct {
 	// Irreversible is what the newer version adds, and that neither a failure nor a rollback takes back.
 	Irreversible []Effect `json:"irreversible"`
@@ -92,9 +92,13 @@ func (p Previewer) Move(older, newer metadata.Snapshot, sets, bootSets []string)
 		}
 	}
 	move := NewMove()
-	move.Irreversible = p.Irreversible(plan.Introduced(slices.Concat(from, vanished), to))
+	for _, c := range plan.Introduced(slices.Concat(from, vanished), to) {
+		_, staying := p.divide(c)
+		move.Irreversible = append(move.Irreversible, staying...)
+	}
 	for _, c := range plan.Withdrawn(from, slices.Concat(to, kept)) {
-		move.Removed, move.Left = append(move.Removed, p.reversible(c)...), append(move.Left, p.lasting(c)...)
+		going, staying := p.divide(c)
+		move.Removed, move.Left = append(move.Removed, going...), append(move.Left, staying...)
 	}
 	for _, c := range plan.Withdrawn(vanished, slices.Concat(from, to, kept)) {
 		for _, effect := range slices.Concat(p.reversible(c), p.lasting(c)) {
@@ -103,6 +107,24 @@ func (p Previewer) Move(older, newer metadata.Snapshot, sets, bootSets []string)
 		}
 	}
 	return move
+}
+
+// divide tells the steps that can be taken back from those that cannot.
+func (p Previewer) divide(c *plan.Config) (going, staying []Effect) {
+	staying = p.lasting(c)
+	for _, effect := range p.reversible(c) {
+		var reason string
+		if p.Stays != nil && effect.Path != "" {
+			reason = p.Stays(effect.Path)
+		}
+		if reason == "" {
+			going = append(going, effect)
+		} else {
+			effect.Summary = reason
+			staying = append(staying, effect)
+		}
+	}
+	return going, staying
 }
 
 // NewMove has no effects, and empty lists in JSON.

@@ -41,6 +41,8 @@ type Previewer struct {
 	ShowPrivate bool
 	// Check compares downloads and archives too, and describes only the last step that writes a path.
 	Check bool
+	// Stays, if set, says why a Move would not take a path back on this node, or else "".
+	Stays func(path string) string
 
 	secrets []string
 	// unfetched, unless empty, says why downloads and archives are not compared.
