@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # A node's life in a temporary folder, with no root and no cloud: install, bootstrap, follow an update.
+# Then a node that takes a bad update back.
 # Then a fleet of six: a bad rollout that stops itself, and a good one.
 set -euo pipefail
 
@@ -52,6 +53,23 @@ show cat etc/scheduler.conf
 say "See how the node stands"
 show hpc-agent status
 
+stop_loops
+
+say "On another node, a bad update overwrites a file and adds one. The node takes it back by itself"
+mkdir alone
+export HPC_AGENT_CONFIG=$node/alone/config.yaml
+printf '%s\n' 'metadata: metadata.json' 'interval: 1s' 'updates: {configsets: [default], settle: 1s}' \
+  'paths: {etc: etc, cfn: cfn, state: lib, log: log, run: run}' >alone/config.yaml
+limits() { sed -e "s|@NODE@|$node/alone|g" -e "s|@SLOTS@|$1|g" "$here/checked.json" >next && mv next alone/metadata.json; }
+undone() { [[ $(hpc-agent status) == *Undone:* ]]; }
+limits 32
+hpc-agent run --skip install 2>alone/output &
+loops+=($!)
+await settled
+limits none
+await undone
+show grep -r . alone/site
+show hpc-agent history
 stop_loops
 
 say "Start a fleet of six nodes that share a folder"

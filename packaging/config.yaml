@@ -53,6 +53,9 @@ version: 1
                          # reboot for an update
 #  on_failure: hold      # keep jobs off a node that a failed update has left
                          # changed; or release. Set here, hold covers every hook
+#  settle: 10s           # how long services and checks must stay well before
+                         # an update counts; 0 looks once
+#  journal_limit: 1GiB   # the most that is kept of what updates replace
 
 #paths:
 #  etc: /etc/parallelcluster

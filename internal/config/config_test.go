@@ -52,7 +52,7 @@ func TestVersion1FileOpensWhole(t *testing.T) {
 		[]any{s.Install.Configured, s.Install.Helpers, s.Install.Version, s.Install.Source, s.Install.SHA256, s.Install.Python, s.Install.PythonVersion, s.Install.LinkDirs})
 	assert.Equal(t, config.Paths{Etc: "/1", Scripts: "/2", Pyenv: "/3", Chef: "/4", Cfn: "/5", State: "/6", Log: "/7", Run: "/8", Systemd: "/9"}, s.Paths)
 	assert.Equal(t, config.Fleet{Doorbell: "auto", SafetyInterval: 5 * time.Minute, Reports: "/shared/reports"}, s.Fleet)
-	assert.Equal(t, config.Updates{ConfigSets: []string{"c", "d"}, When: "idle", OnFailure: "hold", OnFailureChosen: true}, s.Updates)
+	assert.Equal(t, config.Updates{ConfigSets: []string{"c", "d"}, When: "idle", OnFailure: "hold", OnFailureChosen: true, Settle: 10 * time.Second, JournalLimit: 1 << 30}, s.Updates)
 	assert.Equal(t, "keep", s.Install.Timer)
 }
 

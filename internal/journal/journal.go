@@ -34,7 +34,7 @@ type Journal struct {
 	// durable asks for the edit to reach the disk, and unflushed says that more than the log has to.
 	durable, unflushed bool
 
-	// updating is set between Begin or Resume, and End. From PutBack on, it is also undoing.
+	// updating is set between Begin and End. From PutBack on, it is also undoing.
 	updating, undoing bool
 	// claimed are the paths that this init has claimed.
 	claimed map[string]bool
@@ -48,27 +48,23 @@ func Open(dir string, limit int64, warn func(error)) *Journal {
 
 // Progress is how far the open update has come.
 type Progress struct {
+	Update string `json:"update,omitempty"`
 	// Reached are the configs that it has begun, or has taken something back from.
 	Reached []string `json:"reached,omitempty"`
 	// Begun are the steps of the commands that it has begun and not undone, in order.
 	Begun []string `json:"begun,omitempty"`
 }
 
-// Begin opens an update. One that is still open is ended first, unless this one is to be undone together with it.
-func (j *Journal) Begin(ctx context.Context, continues bool) error {
+// Begin opens an update, or takes it up again if it is the open one. Another that is open has had its outcome, and is ended.
+func (j *Journal) Begin(ctx context.Context, update string) error {
 	j.updating, j.unflushed = true, true // the first flush also covers the documents that an undo needs
 	return j.edit(ctx, func() error {
-		if !continues {
+		if j.progress.Update != update {
 			j.end()
+			j.putProgress(Progress{Update: update})
 		}
 		return nil
 	})
-}
-
-// Resume takes up the update that another process has left open.
-func (j *Journal) Resume(ctx context.Context) error {
-	j.updating = true
-	return j.edit(ctx, func() error { return nil })
 }
 
 // End closes the update, whether it was applied or undone, and lets go of what only an undo needed.
@@ -109,7 +105,7 @@ func (j *Journal) Reach(ctx context.Context, config string) error {
 		return nil
 	}
 	return j.edit(ctx, func() error {
-		j.putProgress(Progress{append(slices.Clone(j.progress.Reached), config), j.progress.Begun})
+		j.putProgress(Progress{j.progress.Update, append(slices.Clone(j.progress.Reached), config), j.progress.Begun})
 		return nil
 	})
 }

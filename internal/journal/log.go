@@ -97,9 +97,7 @@ func (j *Journal) putService(name string, s service) {
 }
 
 func (j *Journal) putProgress(p Progress) {
-	if len(p.Reached)+len(p.Begun)+len(j.progress.Reached)+len(j.progress.Begun) > 0 {
-		j.progress, j.pending.Progress = p, &p
-	}
+	j.progress, j.pending.Progress = p, &p
 }
 
 // logPosition is how much of which file has been read.

@@ -95,7 +95,7 @@ func (j *Journal) tidied(path string, e entry) entry {
 			e.Original = nil
 		}
 	}
-	if len(e.Claims) == 0 {
+	if len(e.Claims) == 0 && !e.IsBackup {
 		e.Left = nil
 	}
 	return e
@@ -288,7 +288,7 @@ func (j *Journal) Seal(ctx context.Context) error {
 	return j.edit(ctx, func() error {
 		for path, e := range j.paths {
 			inUpdate := j.updating && e.Before != nil
-			if !j.claimed[path] && !inUpdate || e.Remote || inUpdate && e.Before.Undone && (e.Before.Drifted || len(e.Claims) == 0) {
+			if !j.claimed[path] && !inUpdate || e.Remote || inUpdate && e.Before.Undone && (e.Before.Drifted || len(e.Claims) == 0 && !e.IsBackup) {
 				continue
 			}
 			now, _, err := look(path)
@@ -310,15 +310,18 @@ func (j *Journal) Seal(ctx context.Context) error {
 
 // Drifted lists, in order, the managed paths that are not as the last init left them. It takes no lock,
 // starts no process, and looks at no network file system. It reads a file only if nothing but its time has changed.
-func Drifted(dir string) ([]string, error) {
+// Given configs, it looks only at the paths that one of those has last written.
+func Drifted(dir string, configs ...string) ([]string, error) {
 	j := Open(dir, 0, nil)
 	if err := j.read(); err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(j.paths)), func(path string) bool {
 		e := j.paths[path]
-		// No update writes what another document brought, so none could repair it.
-		if len(e.Claims) == 0 || e.Claims[len(e.Claims)-1].Foreign || e.Left == nil || e.Remote {
+		if len(e.Claims) == 0 || e.Left == nil || e.Remote {
+			return true
+		}
+		if last := e.Claims[len(e.Claims)-1]; last.Foreign || len(configs) > 0 && !slices.Contains(configs, last.Config) {
 			return true
 		}
 		now, _, err := look(path)

@@ -86,7 +86,7 @@ func (j *Journal) BeginCommand(ctx context.Context, c Command, canBeUndone bool)
 	return j.edit(ctx, func() error {
 		j.putCommand(c, true)
 		if j.updating && !j.undoing {
-			j.putProgress(Progress{j.progress.Reached, append(without(j.progress.Begun, c.Step), c.Step)})
+			j.putProgress(Progress{j.progress.Update, j.progress.Reached, append(without(j.progress.Begun, c.Step), c.Step)})
 		}
 		j.durable = canBeUndone
 		return nil
@@ -100,7 +100,7 @@ func (j *Journal) HasBegun(c Command) bool { return j.commands[c.Step] || j.comm
 func (j *Journal) CommandUndone(ctx context.Context, c Command) error {
 	return j.edit(ctx, func() error {
 		j.putCommand(c, false)
-		j.putProgress(Progress{j.progress.Reached, without(j.progress.Begun, c.Step)})
+		j.putProgress(Progress{j.progress.Update, j.progress.Reached, without(j.progress.Begun, c.Step)})
 		return nil
 	})
 }

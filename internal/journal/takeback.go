@@ -224,7 +224,7 @@ func (j *Journal) PutBack(ctx context.Context) (Result, error) {
 func (j *Journal) giveUp(path string, e entry) {
 	e.Before = new(*e.Before)
 	e.Claims, e.Before.Undone = e.Before.Claims, true
-	if len(e.Claims) > 0 {
+	if len(e.Claims) > 0 || e.IsBackup {
 		e.Left = e.Before.Left
 	}
 	j.put(path, e)

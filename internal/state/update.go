@@ -23,8 +23,8 @@ type Way struct {
 	// Sets are the config sets to apply, and Boot those that set the node up.
 	Sets []string `json:"sets,omitempty"`
 	Boot []string `json:"boot,omitempty"`
-	// Continues says that the attempt before is half applied, and is to be undone together with this one.
-	Continues bool `json:"continues,omitempty"`
+	// Journal names the update there. An attempt shares it with one before that is still half applied.
+	Journal string `json:"journal,omitempty"`
 	// Failing are the checks that failed before the update, and Slurmd says that slurmd ran then.
 	Failing []string `json:"failing,omitempty"`
 	Slurmd  bool     `json:"slurmd,omitempty"`

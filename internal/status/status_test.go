@@ -171,7 +171,8 @@ func TestRetryRunsAParkedHookAndHistoryListsEveryRun(t *testing.T) {
 	var history struct{ Entries []entry }
 	n.Expect(0, "history", "--json").Decode(t, &history)
 	const hook = "hook updates.configsets"
-	assert.Equal(t, []entry{{hook, second, "ok"}, {hook, second, "failed"}, {hook, second, "failed"}, {hook, first, "ok"}, {"init default of " + n.Path("node.json"), first, "ok"}},
+	assert.Equal(t, []entry{{hook, second, "ok"}, {hook, second, "undone"}, {hook, second, "failed"}, {hook, second, "undone"}, {hook, second, "failed"},
+		{hook, first, "ok"}, {"init default of " + n.Path("node.json"), first, "ok"}},
 		slices.DeleteFunc(history.Entries, func(e entry) bool { return strings.HasPrefix(e.Work, "init other") }))
 	assert.Contains(t, n.Read("log/cfn-hup.log"), "Applying version "+second)
 }

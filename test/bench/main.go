@@ -40,7 +40,7 @@ func main() {
 	flag.StringVar(&b.peer, "peer", "", "folder with the Python tools")
 	flag.IntVar(&b.runs, "runs", 21, "runs of each call, on each side")
 	minutes := flag.Int("minutes", 10, "how long to watch the resident loops")
-	parts := flag.String("parts", "calls,growth,resident,timer", "what to measure")
+	parts := flag.String("parts", "calls,growth,journal,resident,timer", "what to measure")
 	flag.Parse()
 	if interfaces := value(net.Interfaces()); slices.ContainsFunc(interfaces, func(i net.Interface) bool {
 		return i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0
@@ -57,6 +57,8 @@ func main() {
 			b.calls()
 		case "growth":
 			b.growth()
+		case "journal":
+			b.journal()
 		case "resident":
 			b.resident(*minutes)
 		case "timer":

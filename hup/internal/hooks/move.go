@@ -2,6 +2,7 @@ package hooks
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/hup/internal/feed"
@@ -23,8 +24,9 @@ func (a *action) addMove(due *feed.Due, open *state.Attempt) {
 	stored, readable := a.values.get(a.hook)
 	way := state.Way{From: stored.id, Applied: a.s.Values.UpdateSets, Sets: settings.Updates.ConfigSets, Boot: a.s.Init.SetUpWith, PutOff: a.s.PutOff.Configs}
 	good := readable && !a.setUpHasFailed() && due.Class != gate.FirstBoot && !a.onlyReboots
-	if open != nil {
-		way.Continues = open.Error != "" && !open.Undo.Done
+	way.Journal = rand.Text()
+	if open != nil && open.Way.Journal != "" && !open.Undo.Done {
+		way.Journal = open.Way.Journal
 	}
 	if open != nil && !due.Continues {
 		way.Left = open.Way.Left

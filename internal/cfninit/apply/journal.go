@@ -5,9 +5,11 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
 	"github.com/hpc-agent/hpc-agent/internal/host/unpack"
 	"github.com/hpc-agent/hpc-agent/internal/journal"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
@@ -82,10 +84,7 @@ func (w *fileWriter) keepAhead(ctx context.Context, files []plan.File) {
 	var writes []journal.Write
 	var links []string
 	for _, file := range files {
-		behindLink := false
-		for _, link := range links {
-			behindLink = behindLink || strings.HasPrefix(file.Path, link+"/")
-		}
+		behindLink := slices.ContainsFunc(links, func(link string) bool { return journal.Beneath(link, file.Path) })
 		old, err := os.Lstat(file.Path)
 		switch {
 		case behindLink:
@@ -98,7 +97,8 @@ func (w *fileWriter) keepAhead(ctx context.Context, files []plan.File) {
 			if same {
 				same, _ = hasContent(file.Path, strings.NewReader(file.Content))
 			}
-			writes = append(writes, w.write(file.Path, same, false))
+			onlyMode := same && file.Mode != nil && *file.Mode != atomicfile.AttributesOf(old).Mode
+			writes = append(writes, w.write(file.Path, same && !onlyMode, onlyMode))
 		}
 	}
 	_ = w.Journal.Keep(ctx, writes...)

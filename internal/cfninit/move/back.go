@@ -48,7 +48,7 @@ func (m *Move) Undo(ctx context.Context, runner proc.Runner) error {
 }
 
 func (m *Move) goBack(ctx context.Context) error {
-	if err := m.journal.Resume(ctx); err != nil {
+	if err := m.journal.Begin(ctx, m.Attempt.Way.Journal); err != nil {
 		return err
 	}
 	if m.ResumedAt != "" {

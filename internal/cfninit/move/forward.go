@@ -32,7 +32,7 @@ type forward struct {
 // Begin opens the journal. A Move that can be undone first finds out which checks fail already.
 func (m *Move) Begin(ctx context.Context, runner proc.Runner) error {
 	m.open(runner)
-	if err := m.journal.Begin(ctx, m.Attempt.Way.Continues); err != nil {
+	if err := m.journal.Begin(ctx, m.Attempt.Way.Journal); err != nil {
 		return err
 	}
 	m.journal.Replaces = m.ours

@@ -11,6 +11,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
+	"github.com/hpc-agent/hpc-agent/internal/journal"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/state"
 )
@@ -139,6 +140,19 @@ func applied(n *node.Node, s state.State) []*plan.Config {
 	configs, secrets := Selected(metadata, s.Values.UpdateSets)
 	n.Masker.Add(secrets...)
 	return configs
+}
+
+// Drifted lists the paths of updates.configsets that are not as the last update left them. Those of the boot's
+// configs do not count: Chef may change or delete them, and no update would write them again.
+func Drifted(n *node.Node, s state.State) ([]string, error) {
+	var names []string
+	for _, config := range applied(n, s) {
+		names = append(names, config.Name)
+	}
+	if len(names) == 0 {
+		return nil, nil
+	}
+	return journal.Drifted(n.Files.Journal, names...)
 }
 
 // ServicesDown names the ensureRunning services of the last init that do not run now, but for those that were down before it.
