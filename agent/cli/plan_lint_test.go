@@ -57,6 +57,7 @@ func TestPlanWarnsOfWhatCloudFormationReadsOtherwise(t *testing.T) {
 		`!Ref Pin`:                          "Pin.Default: CloudFormation reads an unquoted number",
 		`!FindInMap [Sites, !Ref Site, Id]`: "unquoted 017 as 15",
 		`010`:                               "unquoted 010 as 8",
+		`!Join [",", !GetAZs ""]`:           "may refuse Fn::GetAZs",
 		`"cd ${HOME}"`:                      "",
 		`"010"`:                             "",
 		`!FindInMap [Sites, lab, Queue]`:    "",

@@ -30,8 +30,9 @@ const (
 )
 
 // documentedFault matches what cfn-lint passes inside Init, although the reference of each function rules it out:
-// a key that a mapping lacks, an index past the end of a list, and the list of ARNs used as text.
-var documentedFault = regexp.MustCompile(`Mappings\S* has no |Fn::Select has no item |AWS::NotificationARNs gives a list`)
+// a key that a mapping lacks, an index past the end of a list, a missing transform, and some lists and texts in each other's place.
+var documentedFault = regexp.MustCompile(`Mappings\S* has no |Fn::Select has no item |Fn::Length needs Transform|` +
+	`AWS::NotificationARNs gives a list|(Fn::FindInMap|AWS::Region) gives text|gives a list, but Fn::Sub needs text; `)
 
 // specimen is a template that both tools judge, by the Init key of one resource.
 type specimen struct {

@@ -23,7 +23,7 @@ const (
 // slot is a place for a value.
 type slot struct {
 	shape shape
-	// in is the function whose argument it is, and nested the functions that CloudFormation documents there.
+	// in is the function whose argument it is, and nested the functions that cfn-lint allows there.
 	in, nested string
 }
 
@@ -104,7 +104,7 @@ func (l linter) call(name string, argument *jsondoc.Value, at fault.Place, want 
 	case gives != anyShape && want.shape != anyShape && gives != want.shape:
 		l.report.Errorf(at, "%s gives %s, but %s needs %s here; %s", describeCall(name, argument), gives, want.in, want.shape, conversionTo(want.shape))
 	case len(nested) > 0 && !l.extended && !slices.Contains(nested, strings.TrimPrefix(name, "Fn::")):
-		l.report.Warnf(at, "CloudFormation does not document %s in this argument of %s, only %s", name, want.in, strings.Join(nested, ", "))
+		l.report.Warnf(at, "CloudFormation may refuse %s in this argument of %s; cfn-lint allows only %s", name, want.in, strings.Join(nested, ", "))
 	}
 }
 
@@ -140,7 +140,7 @@ func (l linter) arguments(name string, argument *jsondoc.Value, at fault.Place, 
 		l.sub(argument, at)
 		return textShape
 	case "Fn::Join":
-		l.list(name, "[SEPARATOR, LIST]", argument, at, text(""), slot{listShape, name, "Cidr FindInMap GetAtt GetAZs If Split Ref"})
+		l.list(name, "[SEPARATOR, LIST]", argument, at, text(""), slot{listShape, name, "Cidr FindInMap GetAtt If Split Ref"})
 		l.separator(name, argument, at)
 		return textShape
 	case "Fn::Split":
