@@ -33,6 +33,8 @@ type Hooks struct {
 	node *node.Node
 	// Force starts actions in spite of jobs and pauses.
 	Force bool
+	// BeforeSlurmd says that no job can run yet, so that Slurm is not asked.
+	BeforeSlurmd bool
 }
 
 // ForNode touches nothing.
@@ -64,6 +66,15 @@ type Summary struct {
 
 // Pass waits for each feed's lock, polls, and runs the hooks that are due. Every failing one is retried.
 func (h Hooks) Pass(ctx context.Context, config Config) (Summary, error) {
+	return h.passFeeds(ctx, config, config.Feeds())
+}
+
+// PassSite is Pass without ParallelCluster's own hook, which must not run before Chef has finished.
+func (h Hooks) PassSite(ctx context.Context, config Config) (Summary, error) {
+	return h.passFeeds(ctx, config, []state.Feed{state.HooksFeed})
+}
+
+func (h Hooks) passFeeds(ctx context.Context, config Config, feeds []state.Feed) (Summary, error) {
 	n := h.node
 	if change.InHook(ctx, n) {
 		n.Logs.Hup.Info("Called from a hook: the pass that runs it is this pass")
@@ -73,7 +84,7 @@ func (h Hooks) Pass(ctx context.Context, config Config) (Summary, error) {
 	var failures error
 	var last feed.Input
 	var stamps map[state.Feed]string
-	for _, name := range config.Feeds() {
+	for _, name := range feeds {
 		pass := h.pass(hooks.Feed{Node: n, Feed: name, Config: config})
 		failures = errors.Join(failures, pass.Run(ctx, func(ctx context.Context) (feed.Input, error) {
 			s, _ := n.Store.Load(ctx)
@@ -103,7 +114,7 @@ func (h Hooks) PassTrigger(ctx context.Context, trigger *timer.Timer) (Summary, 
 
 func (h Hooks) pass(of feed.Feed) *feed.Pass {
 	engine := change.NewEngine(h.node)
-	engine.Gate.Force = h.Force
+	engine.Gate.Force, engine.Gate.BeforeSlurmd = h.Force, h.BeforeSlurmd
 	return &feed.Pass{Engine: engine, Feed: of}
 }
 

@@ -11,7 +11,7 @@ import (
 
 func (a *app) runCommand() *cobra.Command {
 	var flags start.Flags
-	var service, timer bool
+	var service, timer, beforeSlurmd bool
 	command := &cobra.Command{
 		Use: "run", Short: "Bootstrap this node once, then follow updates", Args: cobra.NoArgs,
 		Long: "Do the stages of `once`, with init and signal only once for each instance.\n" +
@@ -20,13 +20,17 @@ func (a *app) runCommand() *cobra.Command {
 			"configuration and polls at once.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			flags.ConfigFile = a.configFile
+			logging := node.Logging{Console: a.stderr, Verbose: a.verbose}
+			if beforeSlurmd {
+				return start.BeforeSlurmd(command.Context(), flags, logging)
+			}
 			loop := hup.Loop{Role: state.Runner, OwnProcess: true}
 			if service {
 				loop.Role = state.Service
 			} else if timer {
 				loop.Role = state.Timer
 			}
-			return start.Run(command.Context(), flags, node.Logging{Console: a.stderr, Verbose: a.verbose}, loop)
+			return start.Run(command.Context(), flags, logging, loop)
 		},
 	}
 	bootFlags(command, &flags)
@@ -34,6 +38,7 @@ func (a *app) runCommand() *cobra.Command {
 	durationFlag(command, &flags.RunnerTimeout, "default-timeout", "the timeout if nothing else sets one; the runner passes it")
 	command.Flags().BoolVar(&service, "service", false, "act as the systemd unit, which stands by where ParallelCluster's runner follows the hooks")
 	command.Flags().BoolVar(&timer, "timer", false, "also do the job of ParallelCluster's update timer, whose drop-in passes this")
-	command.MarkFlagsMutuallyExclusive("service", "timer")
+	command.Flags().BoolVar(&beforeSlurmd, "before-slurmd", false, "only apply a new ParallelCluster node's document; the unit that slurmd waits for passes this")
+	command.MarkFlagsMutuallyExclusive("service", "timer", "before-slurmd")
 	return command
 }

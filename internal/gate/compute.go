@@ -26,7 +26,7 @@ func HasJob(settings config.Settings, s state.State) bool {
 
 // noticeSlurm records that this is a compute node, if it has become one. On any other machine it writes nothing.
 func noticeSlurm(ctx context.Context, n *node.Node, s *state.State) {
-	if s.Slurm.Started {
+	if s.Slurm.Compute && s.Slurm.Started {
 		return
 	}
 	local := slurm.Look(n.Settings.Paths)
@@ -38,7 +38,7 @@ func noticeSlurm(ctx context.Context, n *node.Node, s *state.State) {
 		if !s.Slurm.Compute && s.Hold == nil && n.Settings.Updates.When == config.Idle {
 			s.Hold = &state.Hold{Expires: time.Now().Add(long.length(n.Settings))}
 		}
-		s.Slurm.Compute, s.Slurm.Started, s.Slurm.Bin = true, local.Running, local.Bin
+		s.Slurm.Compute, s.Slurm.Started, s.Slurm.Bin = true, s.Slurm.Started || local.Running, local.Bin
 	}
 	edit(s)
 	n.WarnIfUnsaved(n.Store.Update(ctx, edit))

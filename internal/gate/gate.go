@@ -44,6 +44,8 @@ type Gate struct {
 	Node *node.Node
 	// Force lets everything through.
 	Force bool
+	// BeforeSlurmd takes no hold: no job can run yet, and an instance whose bootstrap fails must leave its name free.
+	BeforeSlurmd bool
 	// answer is Slurm's, once it has been asked. Under the hold a free node stays free.
 	answer *answer
 }
@@ -61,7 +63,7 @@ func (g *Gate) Admit(ctx context.Context, class Class) state.Wait {
 		}
 		return wait
 	}
-	if class == Urgent || n.Settings.Updates.When != config.Idle {
+	if class == Urgent || g.BeforeSlurmd || n.Settings.Updates.When != config.Idle {
 		return state.Wait{}
 	}
 	noticeSlurm(ctx, n, &s)
@@ -167,7 +169,7 @@ func (g *Gate) Close(ctx context.Context) {
 	}
 	noticeSlurm(ctx, n, &s)
 	want := wanted(n.Settings, s)
-	if stopped && want != none && endsWithTheInstance(ctx, n, s) {
+	if g.BeforeSlurmd || stopped && want != none && endsWithTheInstance(ctx, n, s) {
 		want = none
 	}
 	justFailed := want != none && g.answer != nil && g.answer.For == state.ForScheduler

@@ -11,9 +11,14 @@ import (
 // onSlurm runs body on the head node of a real cluster of so many nodes, each of which has hpc-agent on its PATH.
 func onSlurm(t *testing.T, nodes int, body func(*machine, *slurmtest.Cluster)) {
 	t.Helper()
+	onSlurmWith(t, slurmtest.Options{Nodes: nodes}, body)
+}
+
+func onSlurmWith(t *testing.T, options slurmtest.Options, body func(*machine, *slurmtest.Cluster)) {
+	t.Helper()
 	guest{programs: append(slurmtest.Programs(), "jq")}.run(t, func(m *machine) {
 		m.sh("install " + givenDir + "/hpc-agent /usr/bin/")
-		body(m, slurmtest.Start(t, slurmtest.Options{Nodes: nodes}))
+		body(m, slurmtest.Start(t, options))
 	})
 }
 

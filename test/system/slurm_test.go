@@ -16,7 +16,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/testkit/slurmtest"
 )
 
-// idleFleet is a Slurm cluster whose agents follow one document with updates.when: idle. A release writes its
+// idleFleet is a Slurm cluster whose agents follow one document, by default. A release writes its
 // name to /etc/release, and then to /var/applied unless /run/broken exists. It pauses while /run/slow does.
 type idleFleet struct {
 	*machine
@@ -27,14 +27,19 @@ type idleFleet struct {
 // onIdleFleet runs body once each node has release 1. More is further keys of `updates`.
 func onIdleFleet(t *testing.T, nodes int, more string, body func(idleFleet)) {
 	t.Helper()
-	onSlurm(t, nodes, func(m *machine, c *slurmtest.Cluster) {
+	onIdleFleetWith(t, slurmtest.Options{Nodes: nodes}, more, body)
+}
+
+const fleetSettings = "metadata: /srv/metadata.json\nfleet: {reports: /srv/reports}\n"
+
+func onIdleFleetWith(t *testing.T, options slurmtest.Options, more string, body func(idleFleet)) {
+	t.Helper()
+	onSlurmWith(t, options, func(m *machine, c *slurmtest.Cluster) {
 		f := idleFleet{m, c, map[*slurmtest.Node]*exec.Cmd{}}
-		shared := "metadata: /srv/metadata.json\nfleet: {reports: /srv/reports}\n"
-		m.configure(shared)
+		m.configure(fleetSettings)
 		f.publish("1")
 		for _, n := range c.Nodes {
-			n.Write("/etc/hpc-agent/config.yaml", fmt.Sprintf("%snode_id: %s\ninterval: %s\nupdates: {configsets: [default], when: idle, %s}\n",
-				shared, n.Name, machineTick, more))
+			f.configureNode(n, n.Name, more)
 			f.startAgent(n, "")
 		}
 		for _, n := range c.Nodes {
@@ -44,6 +49,11 @@ func onIdleFleet(t *testing.T, nodes int, more string, body func(idleFleet)) {
 		body(f)
 		m.NotContains(m.read(slurmtest.Home+"/slurmctld.log"), "DRAIN")
 	})
+}
+
+func (f idleFleet) configureNode(n *slurmtest.Node, instance, more string) {
+	n.Write("/etc/hpc-agent/config.yaml", fmt.Sprintf("%snode_id: %s\ninterval: %s\nupdates: {configsets: [default], %s}\n",
+		fleetSettings, instance, machineTick, more))
 }
 
 func (f idleFleet) publish(release string) {
@@ -218,8 +228,8 @@ func TestSlurmWithdrawnChangeIsNeverApplied(t *testing.T) {
 	})
 }
 
-func TestSlurmFailedUpdateReleasesItsNode(t *testing.T) {
-	onIdleFleet(t, 1, "", func(f idleFleet) {
+func TestSlurmFailedUpdateReleasesItsNodeIfAsked(t *testing.T) {
+	onIdleFleet(t, 1, "on_failure: release", func(f idleFleet) {
 		n := f.Nodes[0]
 		n.Write("/run/broken", "")
 		f.publish("2")
@@ -235,8 +245,8 @@ func TestSlurmFailedUpdateReleasesItsNode(t *testing.T) {
 	})
 }
 
-func TestSlurmFailedUpdateHoldsItsNodeIfAsked(t *testing.T) {
-	onIdleFleet(t, 1, "on_failure: hold", func(f idleFleet) {
+func TestSlurmFailedUpdateHoldsItsNode(t *testing.T) {
+	onIdleFleet(t, 1, "", func(f idleFleet) {
 		n := f.Nodes[0]
 		n.Write("/run/broken", "")
 		f.publish("2")
@@ -260,7 +270,7 @@ func TestSlurmKilledAgentPicksItsHoldUpAgain(t *testing.T) {
 		f.publish("2")
 		f.awaitWaiting("job " + job + " has")
 		f.killAgent(n)
-		f.Regexp(`Duration=01:15:\d\d .*Flags=OVERLAP,IGNORE_JOBS,SPEC_NODES `, f.Sh("scontrol --oneliner show reservation hpc-agent-c1"))
+		f.Regexp(`Duration=00:1\d:\d\d .*Flags=OVERLAP,IGNORE_JOBS,SPEC_NODES `, f.Sh("scontrol --oneliner show reservation hpc-agent-c1"))
 
 		// It is as if the reservation had expired before the agent came back.
 		f.Sh("scontrol delete ReservationName=hpc-agent-c1")

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/agent/internal/firstjob"
 	"github.com/hpc-agent/hpc-agent/bootstrap"
 	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/change"
@@ -126,6 +127,9 @@ func run(ctx context.Context, flags Flags, logging node.Logging, loop hup.Loop) 
 	stages.Resident, stages.Service = true, loop.Role != state.Runner
 	loop.Node, loop.Dir = n, n.Settings.Paths.Cfn
 	loop.Boot, loop.SkipHooks = &bootstrap.Resident{Stages: stages, Started: time.Now()}, stages.SkipsHooks()
+	if loop.Role == state.Service && !loop.SkipHooks {
+		loop.Boot = &firstjob.Late{Boot: loop.Boot, Started: time.Now()}
+	}
 	loop.Reload = func() (config.Settings, error) {
 		settings, warnings, err := flags.load(config.Options{AtBoot: true})
 		for _, warning := range warnings {
@@ -137,7 +141,20 @@ func run(ctx context.Context, flags Flags, logging node.Logging, loop hup.Loop) 
 	return nil
 }
 
+// BeforeSlurmd is the unit that slurmd waits for. A fault in the config file must not power a node off, so it then
+// does nothing, as the loop does.
+func BeforeSlurmd(ctx context.Context, flags Flags, logging node.Logging) error {
+	logging.Hup = true
+	n, err := flags.open(config.Options{AtBoot: true, Lenient: true}, logging)
+	defer n.Logs.Close() //nolint:staticcheck // open gives a node even with an error
+	if err != nil {
+		n.Logs.Hup.Errorf("Letting slurmd start, as the config file is broken: %v", err)
+		n.Settings.Loop = config.Off
+	}
+	return n.Masker.Error(firstjob.Run(ctx, n))
+}
+
 // Worker is the whole life of a loop's worker.
 func Worker(ctx context.Context) int {
-	return change.Serve(ctx, os.Stdin, os.Stdout, new(bootstrap.Stages), new(hup.PassWork))
+	return change.Serve(ctx, os.Stdin, os.Stdout, new(bootstrap.Stages), new(hup.PassWork), new(firstjob.Pass))
 }

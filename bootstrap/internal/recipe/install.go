@@ -88,7 +88,7 @@ func (j *job) planInstall(ctx context.Context) error {
 		}
 	}
 	planTimer := func() error { return j.planTimer(ctx) }
-	for _, plan := range []func() error{j.planLogs, j.planDump, j.planProfile, j.planRunner, planTimer, j.planNativeTools, j.planPythonLinks} {
+	for _, plan := range []func() error{j.planLogs, j.planDump, j.planProfile, j.planRunner, planTimer, j.planFirstJob, j.planNativeTools, j.planPythonLinks} {
 		if err := plan(); err != nil {
 			return err
 		}

@@ -50,11 +50,7 @@ func (j *job) planTimer(ctx context.Context) error {
 		j.warnf("Leaving ParallelCluster's update timer as it is: systemd cannot run %q", j.Binary)
 		return nil
 	}
-	var words []string
-	for _, word := range append(j.loopCommand(), "--timer") {
-		words = append(words, strings.ReplaceAll(unitQuote(word), "$", "$$"))
-	}
-	dropIn := item{path: j.dropInPath(), content: fmt.Appendf(nil, timerDropIn, strings.Join(words, " ")), mode: 0o644}
+	dropIn := item{path: j.dropInPath(), content: fmt.Appendf(nil, timerDropIn, j.execStart("--timer")), mode: 0o644}
 	changed := !dropIn.inPlace()
 	if err := j.want(dropIn); err != nil {
 		return err
@@ -64,6 +60,15 @@ func (j *job) planTimer(ctx context.Context) error {
 		j.add(func(ctx context.Context) error { return j.reloadTimer(ctx, "restart") }, "Reload systemd, so that the timer's next tick starts the loop")
 	}
 	return nil
+}
+
+// execStart is the loop's command with one more flag, as a unit has it.
+func (j *job) execStart(flag string) string {
+	var words []string
+	for _, word := range append(j.loopCommand(), flag) {
+		words = append(words, strings.ReplaceAll(unitQuote(word), "$", "$$"))
+	}
+	return strings.Join(words, " ")
 }
 
 // inOtherFolders is an install that must leave the machine's own units alone.

@@ -29,7 +29,7 @@ func (j *job) planUninstall(ctx context.Context) error {
 	}
 	j.planTimerBack(ctx)
 	j.planRelease(ctx)
-	for _, path := range slices.Compact(paths) {
+	for _, path := range j.planFirstJobBack(slices.Compact(paths)) {
 		if path == j.dropInPath() {
 			continue
 		}

@@ -47,17 +47,21 @@ func (id ID) Alive() bool {
 }
 
 // IsAncestor reports whether this process descends from that one.
-func (id ID) IsAncestor() bool {
-	return id.PID > 0 && hasAncestor(func(pid int) bool { return pid == id.PID }) && id.Alive()
+func (id ID) IsAncestor() bool { return id.IsAncestorOf(os.Getpid()) }
+
+// IsAncestorOf reports whether some process descends from this one.
+func (id ID) IsAncestorOf(descendant int) bool {
+	return id.PID > 0 && hasAncestor(descendant, func(pid int) bool { return pid == id.PID }) && id.Alive()
 }
 
 // DescendsFrom reports whether this process was started, at any depth, by the program with this name.
 func DescendsFrom(name string) bool {
-	return hasAncestor(func(pid int) bool { return IsProgram(pid, name) })
+	return hasAncestor(os.Getpid(), func(pid int) bool { return IsProgram(pid, name) })
 }
 
-func hasAncestor(wanted func(pid int) bool) bool {
-	for pid := os.Getppid(); pid > 0; {
+func hasAncestor(descendant int, wanted func(pid int) bool) bool {
+	own, _ := readStat(descendant)
+	for pid := own.parent; pid > 0; {
 		if wanted(pid) {
 			return true
 		}
@@ -79,6 +83,7 @@ func IsProgram(pid int, name string) bool {
 
 // Neighbour is a running process.
 type Neighbour struct {
+	PID     int
 	Program string
 	Args    []string
 }
@@ -88,6 +93,10 @@ func Neighbours(name string) (found []Neighbour) {
 	ours, _ := os.Readlink("/proc/self/ns/uts")
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
 		// Reading every command line would block on a process that is stuck in the kernel.
 		dir := "/proc/" + entry.Name()
 		if command, _ := os.ReadFile(dir + "/comm"); string(command) != name+"\n" {
@@ -99,7 +108,7 @@ func Neighbours(name string) (found []Neighbour) {
 		program, err := os.Readlink(dir + "/exe")
 		if err == nil && theirs == ours && bytes.Contains(status, []byte("\nUid:\t0\t")) {
 			commandLine, _ := os.ReadFile(dir + "/cmdline")
-			found = append(found, Neighbour{program, strings.Split(string(commandLine), "\x00")[1:]})
+			found = append(found, Neighbour{pid, program, strings.Split(string(commandLine), "\x00")[1:]})
 		}
 	}
 	return found

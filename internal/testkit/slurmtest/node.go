@@ -22,12 +22,12 @@ type Node struct {
 func (n *Node) boot() {
 	n.cluster.t.Helper()
 	n.cluster.Sh(fmt.Sprintf("rm -rf %s; mkdir %[1]s; cd %[1]s; cp -a /etc .; mkdir -p var/{lib,log,tmp,spool/slurmd}; ln -s /run var/run", n.Name))
-	n.powerOn("")
+	n.powerOn()
 }
 
 // powerOn gives the node an empty /run and a new boot id. It starts slurmd in one of the two usual ways: told
 // its name, or left to look its host name up.
-func (n *Node) powerOn(options string) {
+func (n *Node) powerOn() {
 	c := n.cluster
 	c.t.Helper()
 	c.Sh(fmt.Sprintf("cd %s; rm -rf run; mkdir run; cat /proc/sys/kernel/random/uuid >run/boot_id", n.Name))
@@ -36,6 +36,8 @@ func (n *Node) powerOn(options string) {
 		mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
 		touch /run/booted; exec sleep infinity`, n.Name, n.Host), "unshare", "--mount", "--uts"), n.Name+"-boot")
 	c.Await(n.Name+" to boot", func() bool { return n.has("/run/booted") })
+	// Slurm waits for a boot time that is later than its request, and -b gives one.
+	options := "-b"
 	if n.named {
 		options += " -N " + n.Name
 	}
