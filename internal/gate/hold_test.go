@@ -161,7 +161,7 @@ func TestWhichFailedHooksKeepTheHold(t *testing.T) {
 func TestHoldOutlastsALostRecord(t *testing.T) {
 	n := newNode(t, "")
 	n.configure("configsets: [default]", "metadata: node.json")
-	require.NoError(t, os.RemoveAll(n.Path("cfn")))
+	require.NoError(t, os.RemoveAll(n.Path("cfn/hooks.d")))
 	n.installSlurm()
 	n.Write("node.json", `{"AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "false"}}}}}`)
 	n.pass()
@@ -170,6 +170,25 @@ func TestHoldOutlastsALostRecord(t *testing.T) {
 	n.remove("node.json")
 	n.Run("cfn-hup", "--no-daemon")
 	assert.True(t, n.reserved())
+}
+
+func TestNodeIsReleasedOnlyIfItsWayBackWasSound(t *testing.T) {
+	t.Parallel()
+	for name, bad := range map[string]string{"released": "false", "held": ": >$NODE/ill; false"} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t, "")
+			n.configure("configsets: [default], settle: 1ms", "metadata: node.json")
+			require.NoError(t, os.RemoveAll(n.Path("cfn/hooks.d")))
+			n.installSlurm()
+			for _, command := range []string{":", bad} {
+				n.Write("node.json", `{"AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "`+command+`"}},
+					"checks": {"well": {"command": "[ ! -e $NODE/ill ]"}}}}}`)
+				n.pass()
+			}
+			assert.Equal(t, "degraded", n.Status().State)
+			assert.Equal(t, name == "held", n.reserved())
+		})
+	}
 }
 
 func TestHoldLastsThroughOurReboot(t *testing.T) {

@@ -70,7 +70,7 @@ func redoneAtOnce(settings config.Settings, s state.State) bool {
 		return true
 	}
 	return pass.Wait.For != state.ForPause && slices.ContainsFunc(s.Results(state.HooksFeed, time.Now()), func(hook state.Result) bool {
-		return hook.Unfinished && hook.Attempt.Failures == 0
+		return hook.Unfinished && (hook.Attempt.Failures == 0 || hook.Attempt.Phase != "")
 	})
 }
 
@@ -90,7 +90,9 @@ func HeldFor(settings config.Settings, s state.State) (hook string) {
 // leftChanged lets a failed hook that has no cfn-init, such as a notification, cost no node unless that was asked for.
 func leftChanged(settings config.Settings, s state.State, hook state.Result) bool {
 	if hook.Source == state.ConfigSetsHook {
-		return hook.Unfinished
+		a := hook.Attempt
+		takenBack := a.Undo.Done && a.Undo.Sound && a.Phase == ""
+		return hook.Unfinished && !takenBack
 	}
 	initFailed := s.Any(func(a state.Attempt) bool { return a.Kind == state.Init && a.Hook == hook.Source && !a.Running() })
 	return initFailed || hook.Unfinished && settings.Updates.OnFailureChosen

@@ -26,6 +26,7 @@ import (
 
 var (
 	sandboxed   = flag.String("sandboxed", "", "set by the tests themselves: the agent's path, inside test/sandbox")
+	releases    = flag.Int("releases", 20, "how many good updates to make under a busy queue")
 	waitMinutes = flag.Int("wait-minutes", 5, "how long to watch an update that waits for a job step")
 )
 
@@ -55,19 +56,21 @@ func onSlurm(t *testing.T, options slurmtest.Options, body func(site)) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	again := exec.CommandContext(t.Context(), filepath.Join(clitest.Top(t), "test/sandbox"), self, "-test.v", "-test.run=^"+t.Name()+"$",
-		"-sandboxed="+clitest.Bin(t)+"/hpc-agent", fmt.Sprint("-wait-minutes=", *waitMinutes))
+		"-sandboxed="+clitest.Bin(t)+"/hpc-agent", fmt.Sprint("-wait-minutes=", *waitMinutes), fmt.Sprint("-releases=", *releases))
 	output, err := again.CombinedOutput()
 	t.Logf("%s", output)
 	require.NoError(t, err)
 }
 
 // publish makes a release that leaves /etc/release half written for a while.
-func (s site) publish(release int) {
+func (s site) publish(release int) { s.publishEnding(fmt.Sprintf("echo %d >/etc/release", release)) }
+
+func (s site) publishEnding(command string) {
 	s.Sh(fmt.Sprintf(`cat >/srv/next <<'END'
 {"AWS::CloudFormation::Init": {"config": {"commands": {"apply": {"command":
-  "date +%%s.%%N >/run/began; echo half >/etc/release; sleep 0.2; echo %d >/etc/release"}}}}}
+  "date +%%s.%%N >/run/began; echo half >/etc/release; sleep 0.2; %s"}}}}}
 END
-		chmod 644 /srv/next; mv /srv/next /srv/metadata.json`, release))
+		chmod 644 /srv/next; mv /srv/next /srv/metadata.json`, command))
 }
 
 // startAgents returns once every node has release 0.
@@ -97,61 +100,108 @@ func (s site) awaitWaiting(nodes ...*slurmtest.Node) {
 }
 
 // tally is what jobs have seen: a file that changed or was half written, or two releases on two of their nodes.
-type tally struct{ jobs, disturbed, mixed int }
+// Lost are the jobs that did not run to their end.
+type tally struct{ jobs, disturbed, mixed, lost int }
 
-// runQueue publishes updates while a queue of jobs for one to four nodes is never empty. Each job reads the
+// runQueue makes updates while a queue of jobs for one to four nodes is never empty. Each job reads the
 // file on all its nodes, sleeps with or without a step, and reads it again.
-func (s site) runQueue(updates, jobsEach int) (seen tally) {
+func (s site) runQueue(updates, jobsEach int, update func(release int)) (seen tally) {
 	random := rand.New(rand.NewPCG(1, 1))
 	finished := func() []string { files, _ := filepath.Glob("/srv/seen/*.done"); return files }
 	submitted := 0
 	fill := func() {
-		for ; submitted < len(finished())+12; submitted++ {
-			s.Submit(fmt.Sprint("--time=5 --nodes=", 1+random.IntN(4)), fmt.Sprintf(`set -eo pipefail; cd /srv/seen
-				look() { srun --label cat /etc/release | sort | tr '\n' ' '; echo; }
+		for range 12 - len(strings.Fields(s.Sh("squeue --noheader --format=%A"))) {
+			submitted++
+			s.Submit(fmt.Sprint("--no-requeue --time=5 --nodes=", 1+random.IntN(4)), fmt.Sprintf(`set -eo pipefail; cd /srv/seen
+				look() { srun --label sh -c 'cat /etc/release || echo none' | sort | tr '\n' ' '; echo; }
 				{ look; %s sleep %.1f; look; } >$SLURM_JOB_ID; mv $SLURM_JOB_ID{,.done}`,
 				[]string{"", "srun"}[random.IntN(2)], 0.3+random.Float64()))
 		}
 	}
 	for release := 1; release <= updates; release++ {
 		s.Await("more jobs to end", func() bool { fill(); return len(finished()) >= release*jobsEach })
-		s.publish(release)
-		s.awaitRelease(release)
+		update(release)
 	}
 	s.Await("the queue to empty", func() bool { return s.Sh("squeue --noheader") == "" })
-	require.Len(s, finished(), submitted, "every job ran to its end")
+	seen.lost = submitted - len(finished())
 	for _, file := range finished() {
 		text, err := os.ReadFile(file)
 		require.NoError(s, err)
 		before, after, _ := strings.Cut(strings.TrimSuffix(string(text), "\n"), "\n")
-		releases := slices.DeleteFunc(strings.Fields(before), func(word string) bool { return strings.HasSuffix(word, ":") })
-		require.NotEmpty(s, releases, file)
-		if seen.jobs++; before != after || slices.Contains(releases, "half") {
+		found := slices.DeleteFunc(strings.Fields(before), func(word string) bool { return strings.HasSuffix(word, ":") })
+		require.NotEmpty(s, found, file)
+		if seen.jobs++; before != after || slices.Contains(found, "half") || slices.Contains(found, "none") {
 			seen.disturbed++
-		} else if len(slices.Compact(releases)) > 1 {
+		} else if len(slices.Compact(found)) > 1 {
 			seen.mixed++
 		}
 	}
 	return seen
 }
 
+// The nodes are ParallelCluster's, and their settings only name the document. Every third release follows a bad one,
+// and during every fourth an instance is lost and replaced.
 func TestSlurmNoJobSeesAFileChange(t *testing.T) {
 	onSlurm(t, slurmtest.Options{}, func(s site) {
-		s.startAgents("idle", "1s", "")
-		seen := s.runQueue(20, 10)
-		s.Logf("20 updates with `when: idle`: %+v", seen)
-		assert.GreaterOrEqual(s, seen.jobs, 200)
+		const boot = `mkdir -p /etc/hpc-agent /opt/parallelcluster; touch /opt/parallelcluster/.bootstrapped
+			printf 'metadata: /srv/metadata.json\nupdates: {configsets: [default]}\n' >/etc/hpc-agent/config.yaml`
+		startLoop := func(n *slurmtest.Node) { n.Start("agent", "exec hpc-agent run --skip install --interval 1s") }
+		s.publish(0)
+		for _, n := range s.Nodes {
+			n.Sh(boot)
+			n.BeforeSlurmd = boot + "\nmkdir -p /etc/parallelcluster/slurm_plugin; echo " + n.Name +
+				" >/etc/parallelcluster/slurm_plugin/slurm_nodename; hpc-agent run --before-slurmd"
+			startLoop(n)
+		}
+		s.awaitRelease(0)
+		var bad, replaced, inherited int
+		seen := s.runQueue(*releases, 10, func(release int) {
+			if release%3 == 0 {
+				bad++
+				s.publishBad(release)
+			}
+			s.publish(release)
+			if n := s.Nodes[replaced%len(s.Nodes)]; release%4 == 0 {
+				held := func() bool { return slices.Contains(s.Reservations(), "hpc-agent-"+n.Name) }
+				s.Await(n.Name+" to see the release", func() bool { return held() || n.Read("/etc/release") == fmt.Sprintln(release) })
+				n.Kill()
+				replaced++
+				if held() {
+					inherited++
+				}
+				s.Sh("scontrol update State=DOWN Reason=lost NodeName=" + n.Name)
+				n.Replace()
+				startLoop(n)
+			}
+			s.awaitRelease(release)
+		})
+		s.Logf("%d good updates, %d bad ones, and %d replacements of which %d inherited a hold: %+v", *releases, bad, replaced, inherited, seen)
+		assert.GreaterOrEqual(s, seen.jobs, *releases*10)
 		assert.Zero(s, seen.disturbed)
+		assert.LessOrEqual(s, seen.lost, replaced, "a node has one job at a time")
 		assert.Empty(s, s.Reservations())
 	})
 }
 
+// publishBad returns once every node has tried a release that fails half way, and jobs have run since.
+func (s site) publishBad(release int) {
+	tried := fmt.Sprint("/run/tried-", release)
+	s.publishEnding("echo tried >" + tried + "; false")
+	for _, n := range s.Nodes {
+		s.Await(n.Name+" to try a bad release", func() bool { return n.Read(tried) != "" })
+	}
+	s.AwaitState(s.Submit(fmt.Sprint("--nodes=", len(s.Nodes)), fmt.Sprintf("srun grep -qx %d /etc/release", release-1)), "COMPLETED")
+}
+
 // This shows that the test above could fail.
-func TestSlurmJobsSeeChangesByDefault(t *testing.T) {
+func TestSlurmJobsSeeChangesWithWhenNow(t *testing.T) {
 	onSlurm(t, slurmtest.Options{}, func(s site) {
 		s.startAgents("now", "1s", "")
-		seen := s.runQueue(20, 2)
-		s.Logf("20 updates with `when: now`: %+v", seen)
+		seen := s.runQueue(*releases, 2, func(release int) {
+			s.publish(release)
+			s.awaitRelease(release)
+		})
+		s.Logf("%d updates with `when: now`: %+v", *releases, seen)
 		assert.Positive(s, seen.disturbed)
 	})
 }
@@ -234,7 +284,11 @@ func TestSlurmWaitingForAStepIsQuiet(t *testing.T) {
 				_, _, _ = systemd.ReadFrom(message)
 			}
 		}()
-		agents := s.startAgents("idle", "60s", "NOTIFY_SOCKET=@soak-notify WATCHDOG_USEC=180000000")
+		// Slurm's commands are the only programs that the agent finds, and each call is noted.
+		s.Sh(`mkdir /srv/bin; for tool in scontrol squeue; do
+			printf '#!/bin/sh\necho "%s $*" >>/run/calls; exec %s "$@"\n' $tool $(command -v $tool) >/srv/bin/$tool; done
+			chmod +x /srv/bin/*; ln -s $(command -v hpc-agent sleep date) /srv/bin`)
+		agents := s.startAgents("idle", "60s", "PATH=/srv/bin NOTIFY_SOCKET=@soak-notify WATCHDOG_USEC=180000000")
 		s.AwaitState(s.Submit("--nodelist=c1", "srun sleep infinity"), "RUNNING")
 		s.publish(1)
 		require.NoError(s, agents[0].Process.Signal(syscall.SIGHUP))
@@ -242,7 +296,6 @@ func TestSlurmWaitingForAStepIsQuiet(t *testing.T) {
 
 		// The window begins between two ticks, and after the first of them.
 		time.Sleep(time.Until(time.Now().Add(90 * time.Second).Truncate(time.Minute).Add(30 * time.Second)))
-		const childrensFaults = 11
 		// The kind that is not voluntary comes of other work on the machine.
 		switches := func() (counts [4]float64) {
 			for i := range counts {
@@ -251,12 +304,17 @@ func TestSlurmWaitingForAStepIsQuiet(t *testing.T) {
 			}
 			return counts
 		}
-		before, faults := switches(), s.stat(agents[0].Process.Pid, childrensFaults)
+		s.Nodes[0].Write("/run/calls", "")
+		before, log := switches(), s.Nodes[0].Read("/var/log/cfn-hup.log")
 		time.Sleep(time.Duration(*waitMinutes) * time.Minute)
 		after := switches()
 		s.Logf("voluntary and other context switches a minute, over %d: %.1f and %.1f while waiting for a step; %.1f and %.1f while idle",
 			*waitMinutes, after[0]-before[0], after[1]-before[1], after[2]-before[2], after[3]-before[3])
-		assert.InDelta(s, faults, s.stat(agents[0].Process.Pid, childrensFaults), 0, "no child has run")
+		const renewal = "scontrol update ReservationName=hpc-agent-c1 EndTime=now+10minutes\n"
+		calls := s.Nodes[0].Read("/run/calls")
+		assert.Empty(s, strings.ReplaceAll(calls, renewal, ""))
+		assert.InDelta(s, float64(*waitMinutes)/5, strings.Count(calls, renewal), 0.99, "it is renewed every five minutes")
+		assert.Equal(s, s.Nodes[0].Read("/var/log/cfn-hup.log"), log, "no pass has run")
 		assert.Equal(s, "0\n", s.Nodes[0].Read("/etc/release"))
 	})
 }

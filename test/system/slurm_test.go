@@ -228,37 +228,46 @@ func TestSlurmWithdrawnChangeIsNeverApplied(t *testing.T) {
 	})
 }
 
+func TestSlurmNodeThatHasTakenAnUpdateBackIsReleased(t *testing.T) {
+	onIdleFleet(t, 1, "", func(f idleFleet) {
+		n := f.Nodes[0]
+		job, end := f.occupy()
+		_, seen := f.queueWitness("")
+		f.write("/srv/metadata.json", 0o644, `{"AWS::CloudFormation::Init": {"config": {
+			"files": {"/etc/release": {"content": "bad"}}, "commands": {"note": {"command": "touch /run/tried; false"}}}}}`)
+		f.awaitWaiting("job " + job + " has")
+		end()
+		f.Equal([]string{"1"}, seen())
+		f.FileExists(n.Path("/run/tried"))
+		f.await("the version to be parked", func() bool { return f.statusOf(n).Hooks[0].State == "parked" })
+		f.await("the hold to be released", func() bool { return len(f.Reservations()) == 0 })
+	})
+}
+
+// breakBothWays has release 2 fail, and then the way back to release 1.
+func (f idleFleet) breakBothWays(n *slurmtest.Node) {
+	n.Write("/run/broken", "")
+	f.publish("2")
+	f.await("the version to be parked", func() bool { return f.statusOf(n).Hooks[0].State == "parked" })
+}
+
 func TestSlurmFailedUpdateReleasesItsNodeIfAsked(t *testing.T) {
 	onIdleFleet(t, 1, "on_failure: release", func(f idleFleet) {
-		n := f.Nodes[0]
-		n.Write("/run/broken", "")
-		f.publish("2")
-		f.await("the update to fail", func() bool { return f.statusOf(n).State == "degraded" })
-		// Its retries are updates like any other.
-		job, end := f.occupy()
-		f.awaitWaiting("job " + job + " has")
-		n.Sh("rm /run/broken")
-		f.expectUnchanged("2")
-		f.Equal("1\n", n.Read("/var/applied"))
-		end()
-		f.awaitApplied("1", "2")
+		f.breakBothWays(f.Nodes[0])
+		f.AwaitState(f.Submit("", ":"), "COMPLETED")
 	})
 }
 
 func TestSlurmFailedUpdateHoldsItsNode(t *testing.T) {
 	onIdleFleet(t, 1, "", func(f idleFleet) {
 		n := f.Nodes[0]
-		n.Write("/run/broken", "")
-		f.publish("2")
-		f.await("the update to fail", func() bool { return f.statusOf(n).State == "degraded" })
+		f.breakBothWays(n)
 		job, seen := f.queueWitness("")
 		f.expectKeptOff(job)
-		f.publish("3")
-		f.awaitText(n.Path("/etc/release"), "3")
-		f.expectKeptOff(job)
+		f.Contains(f.statusOf(n).Hold, "hpc-agent retry")
 		n.Sh("rm /run/broken; hpc-agent retry")
-		f.Equal([]string{"3"}, seen())
-		f.awaitApplied("1", "3")
+		f.Equal([]string{"2"}, seen())
+		f.awaitApplied("1", "2")
 	})
 }
 

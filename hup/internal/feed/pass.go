@@ -94,6 +94,7 @@ func (p *Pass) resume(ctx context.Context) error {
 	if err := p.Engine.EndOrphans(ctx); err != nil {
 		return err
 	}
+	p.Engine.Gate.Close(ctx) // takes the hold again, if a power-off has released it
 	due := resumer.Resume(s, *open)
 	p.Reading.Version, p.Backoff = open.Version, s.Passes[state.HooksFeed].Backoff
 	outcome := p.Engine.Resume(ctx, p.watched(due))

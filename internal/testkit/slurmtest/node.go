@@ -11,7 +11,9 @@ import (
 type Node struct {
 	// Name is the node's in Slurm, and differs from Host.
 	Name, Host string
-	cluster    *Cluster
+	// BeforeSlurmd is a script that each later boot runs first.
+	BeforeSlurmd string
+	cluster      *Cluster
 	// named has slurmd told its name.
 	named bool
 	// holder is a process that keeps the node's namespaces alive.
@@ -40,6 +42,9 @@ func (n *Node) powerOn() {
 	options := "-b"
 	if n.named {
 		options += " -N " + n.Name
+	}
+	if n.BeforeSlurmd != "" {
+		n.Sh(n.BeforeSlurmd)
 	}
 	n.Start("slurmd", "exec slurmd -D "+options)
 }
