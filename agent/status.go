@@ -23,6 +23,8 @@ type Status struct {
 	Undone bool `json:"undone"`
 	// Left names, one on each line, what that or the last update could not take back.
 	Left string `json:"left"`
+	// Drift names managed paths that something else has changed, as of the loop's last look. It has at most 20.
+	Drift []string `json:"drift,omitempty"`
 	// Follower says who follows the hooks, or why nobody does.
 	Follower string `json:"follower"`
 	// AppliedVersion names the last metadata that every hook had applied.
@@ -69,7 +71,7 @@ func ReadStatus(ctx context.Context, configFile string) (Status, error) {
 // StatusOf is for hpc-agent's own commands. Other programs cannot make its argument.
 func StatusOf(judged status.Status) Status {
 	shown := Status{
-		State: judged.State, Error: judged.Error, Waiting: judged.Waiting, Hold: judged.Hold, Follower: judged.Follower, AppliedVersion: judged.Applied,
+		State: judged.State, Error: judged.Error, Waiting: judged.Waiting, Drift: judged.Drift, Hold: judged.Hold, Follower: judged.Follower, AppliedVersion: judged.Applied,
 		LastPoll: judged.LastPoll, CurrentStep: judged.Run.Current, Steps: steps(judged.Run), Hooks: []Hook{},
 		Undone: judged.Undone, Left: strings.Join(judged.Left, "\n"),
 	}

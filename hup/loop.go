@@ -86,6 +86,8 @@ type loop struct {
 	settingsStamp      string
 	reloadError        string
 	started, lastAlive time.Time
+	// compared is when the managed files were last looked at.
+	compared time.Time
 }
 
 // Run returns when ctx ends, or a Broken configuration is mended. A worker that is running then carries on.
@@ -161,6 +163,7 @@ func (l *loop) step(ctx context.Context) time.Duration {
 		again = min(again, l.followHooks(ctx), l.monitorWait(ctx), l.monitorPause())
 	}
 	l.watchServices(ctx)
+	again = min(again, l.watchDrift(ctx, len(ended) > 0))
 	l.show(ctx)
 	l.report()
 	if !l.working() {

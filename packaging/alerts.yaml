@@ -48,6 +48,15 @@ groups:
           summary: "Failed nodes in the fleet: {{ $value }}."
           description: "Run `hpc-agent fleet status --state failed`."
 
+      - alert: HpcAgentNodeDrifted
+        expr: hpc_agent_drifted_paths > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Managed files have been changed on {{ $labels.instance }}."
+          description: "Run `hpc-agent status` there, and then `hpc-agent retry --repair`."
+
       # Allow for your longest soak, and for jobs if updates wait for them.
       - alert: HpcAgentRolloutStuck
         expr: time() - hpc_agent_fleet_rollout_wave_timestamp_seconds > 2 * 3600

@@ -48,7 +48,9 @@ func (a *app) retryCommand() *cobra.Command {
 	}
 	command.Flags().BoolVar(&options.Force, "force", false, "apply a waiting update now, in spite of jobs and pauses")
 	command.Flags().BoolVar(&options.Dismiss, "dismiss", false, "forget every failure but a hook's, and redo nothing")
+	command.Flags().BoolVar(&options.Repair, "repair", false, "also apply the current version again, over files that have drifted")
 	command.MarkFlagsMutuallyExclusive("force", "dismiss")
+	command.MarkFlagsMutuallyExclusive("repair", "dismiss")
 	return command
 }
 

@@ -101,6 +101,9 @@ func printStatus(out io.Writer, status agent.Status) {
 	field("Left", status.Left)
 	field("Waiting", status.Waiting)
 	field("Hold", status.Hold)
+	if len(status.Drift) > 0 {
+		field("Drifted", strings.Join(status.Drift, "\n")+"\n`hpc-agent retry --repair` applies the version again")
+	}
 	field("Step", status.CurrentStep)
 	field("Follower", status.Follower)
 	field("Applied", status.AppliedVersion)

@@ -53,7 +53,7 @@ func (b *build) apply(ctx context.Context) error {
 	a.Resource, a.Version = fetched.Resource, fetched.Version
 	b.steps.SetVersion(fetched.Version)
 	if fetched.Followed && a.Hook == "" {
-		updates := n.Settings.Updates.ConfigSets
+		updates := n.Settings.UpdateSets(fetched.Metadata)
 		a.Applies = &state.Applied{
 			Stack: fetched.Stack, Resource: fetched.Resource, Document: n.Settings.Metadata, Version: fetched.Version, At: time.Now(),
 			InPart: len(updates) == 0 || len(state.Without(updates, a.ConfigSets)) > 0,
@@ -91,7 +91,10 @@ func (b *build) plan(ctx context.Context) error {
 		newPlan = plan.NewVerbatimPlan
 	}
 	var report fault.Report
-	b.planned, report = newPlan(fetched.Metadata, fetched.Place, a.ConfigSets)
+	// An update has no set if the document has none for the node's queue. It must not fall back on the default one.
+	if b.Update == nil || len(a.ConfigSets) > 0 {
+		b.planned, report = newPlan(fetched.Metadata, fetched.Place, a.ConfigSets)
+	}
 	for _, warning := range report.Warnings {
 		n.Logs.Init.Warn(warning)
 	}

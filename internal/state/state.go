@@ -44,6 +44,11 @@ type State struct {
 	Passes     map[Feed]Pass `json:"passes,omitempty"`
 	LastUpdate LastUpdate    `json:"last_update,omitzero"`
 
+	// Drift has the first of the DriftCount managed paths that something else has changed. Repair asks for them to be mended.
+	Drift      []string `json:"drift,omitempty"`
+	DriftCount int      `json:"drift_count,omitempty"`
+	Repair     bool     `json:"repair,omitempty"`
+
 	PutOff PutOff `json:"put_off,omitzero"`
 	// Reboots has a version once for each reboot that it has had without success.
 	Reboots []string `json:"reboots,omitempty"`

@@ -32,6 +32,7 @@ func (v Status) Metrics(now time.Time) string {
 		t.Info("applied_info", "The last version of the metadata that was applied in full.", "version", v.Applied)
 	}
 	t.Flag("update_waiting", "1 while an update is due, and held back.", v.Held)
+	t.Gauge("drifted_paths", "How many managed paths something else has changed since the last update.", float64(v.DriftCount))
 	hooks := map[string]float64{}
 	for _, hook := range v.Hooks {
 		hooks[hook.State]++

@@ -55,6 +55,9 @@ type Status struct {
 	// Run is the bootstrap or cfn-init whose steps are worth showing.
 	Run   state.Run
 	Hooks []state.Result
+	// Drift has the first of the DriftCount managed paths that something else has changed.
+	Drift      []string
+	DriftCount int
 	// RebootBy is when a node that is rebooting is to be back. NeedsReboot means that it will not do so by itself.
 	RebootBy    time.Time
 	NeedsReboot bool
@@ -100,6 +103,7 @@ type Surroundings struct {
 func Of(s state.State, around Surroundings, now time.Time) Status {
 	j := &judge{s: s, around: around, now: now}
 	j.settings, j.writer, j.oldLoop, j.Run = &around.Settings, s.Node, s.OldLoop != nil, s.Run
+	j.Drift, j.DriftCount = s.Drift, s.DriftCount
 	loop := j.readLoops()
 	j.interval, j.failedOn, j.slurm = loop.Interval, failedOn(s), s.Slurm
 	j.readInit()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/bootstrap"
@@ -26,6 +27,8 @@ type Options struct {
 	Force bool
 	// Dismiss forgets every failure but a hook's, without trying the work again. Nothing else forgets one.
 	Dismiss bool
+	// Repair applies updates.configsets again, over whatever has drifted.
+	Repair bool
 }
 
 // Item is one piece of work, and what became of it.
@@ -63,7 +66,10 @@ func Run(ctx context.Context, n *node.Node, options Options) ([]Item, error) {
 		err := n.Store.Update(ctx, r.dismiss)
 		return r.items, err
 	}
-	if err := n.Store.Save(ctx); err != nil {
+	if r.Repair && (len(n.Settings.Updates.ConfigSets) == 0 || !n.Settings.CatchesUp()) {
+		return nil, fault.Inputf("--repair applies updates.configsets of a document again, and this node has none; run `hpc-agent once`")
+	}
+	if err := n.Store.Update(ctx, r.askForRepair); err != nil {
 		return r.items, err
 	}
 	r.redoAll(ctx, func(_ *state.State, a state.Attempt) bool { return a.Hook == "" })
@@ -71,6 +77,7 @@ func Run(ctx context.Context, n *node.Node, options Options) ([]Item, error) {
 	r.redoAll(ctx, func(s *state.State, a state.Attempt) bool { return a.Hook != "" && !inOpenHook(s, a) })
 	r.recheck(ctx)
 	r.listWhatStays(ctx)
+	r.listDrift(ctx)
 	return r.items, context.Cause(ctx)
 }
 
@@ -84,6 +91,24 @@ func (r *retry) recheck(ctx context.Context) {
 		r.add("checks", state.Failed, err)
 	} else {
 		r.add("checks", state.OK, nil)
+	}
+}
+
+// askForRepair leaves its request on record, so that the loop sees to it if it has to wait.
+func (r *retry) askForRepair(s *state.State) {
+	if r.Repair {
+		s.Repair, s.Inits = true, s.Sequence
+	}
+}
+
+// listDrift names what a repair has not reached.
+func (r *retry) listDrift(ctx context.Context) {
+	s, _ := r.node.Store.Load(ctx)
+	if !r.Repair || s.Repair || s.Any(state.Attempt.Followed) {
+		return
+	}
+	if left := r.node.NoteDrift(ctx, s); len(left) > 0 {
+		r.add("drift", state.Failed, "no config of updates.configsets writes "+strings.Join(left, ", ")+"; `hpc-agent once` applies the others")
 	}
 }
 
@@ -283,7 +308,7 @@ func (r *retry) redoHooks(ctx context.Context) {
 		hooks.Forget(ctx)
 	case err != nil:
 		r.add("hooks", state.Failed, hooks.Refuse(ctx, err))
-	case passed: // a first pass would be no retry
+	case passed || r.Repair: // a first pass would be no retry
 		summary, err := hooks.Pass(ctx, config)
 		r.addPass(before, summary, err)
 	}

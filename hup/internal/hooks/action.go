@@ -42,6 +42,8 @@ type action struct {
 	move *move.Move
 	// onlyReboots means that the node has the version, but for the reboot that its set-up put off.
 	onlyReboots bool
+	// repairs means that the node has the version, and is to apply it again over what has drifted.
+	repairs bool
 	// skipped means that the version changes nothing for this node.
 	skipped bool
 
@@ -65,7 +67,7 @@ func (a *action) due(open *state.Attempt) *feed.Due {
 	if due.Continues {
 		a.attempt.Move, a.attempt.Error, a.attempt.Settled = open.Move, open.Error, open.Settled
 	}
-	a.attempt.Input, a.attempt.Anywhere = input, open != nil && open.Anywhere || a.onlyReboots
+	a.attempt.Input, a.attempt.Anywhere = input, open != nil && open.Anywhere || a.onlyReboots || a.repairs
 	// A first boot may take several passes, as when the stack is still being created. One that has met a job is over.
 	last := a.s.Passes[a.name]
 	if due.Class == gate.Ordinary && a.trigger == PostAdd && last.Applied.Version == "" && !last.Wait.ForSlurm() {
@@ -90,8 +92,9 @@ func (a *action) begin(s *state.State) {
 	a.attempt.Old, a.attempt.New, a.attempt.Undo.Rejected = a.from.id, a.node.Store.Blobs.Put(a.to), false
 	*s.Open(a.attempt.Target) = a.attempt
 	if a.hook.Name == state.ConfigSetsHook {
+		s.Repair = false
 		// A set that the setting has lost misses this update.
-		s.Values.UpdateSets = state.Without(s.Values.UpdateSets, state.Without(s.Values.UpdateSets, a.node.Settings.Updates.ConfigSets))
+		s.Values.UpdateSets = state.Without(s.Values.UpdateSets, state.Without(s.Values.UpdateSets, a.attempt.Way.Sets))
 	}
 }
 

@@ -34,7 +34,7 @@ func (a *action) applyConfigSets(ctx context.Context, surroundings proc.Command)
 	n, target := a.node, a.config.Main.Target()
 	fetched := node.Fetched{Snapshot: a.snapshot, Stack: a.Reading.Stack, Followed: true, Target: target, Version: a.Reading.Version}
 	call := cfninit.Call{
-		Target: target, Resource: a.watched.Resource, ConfigSets: n.Settings.Updates.ConfigSets,
+		Target: target, Resource: a.watched.Resource, ConfigSets: a.attempt.Way.Sets,
 		Fetch:  func(context.Context) (node.Fetched, error) { return fetched, nil },
 		Update: &cfninit.Update{Runner: within{n.Runner, surroundings}, CatchUp: a.catchUp, Move: a.move},
 	}

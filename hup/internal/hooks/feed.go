@@ -101,8 +101,9 @@ func (r *review) item(h Hook) feed.Item {
 		}
 		origin, trigger = value{r.s.Values.ByKey[h.Key()], current}, PostAdd
 	}
-	onlyReboots := trigger == "" && r.owesReboot(h)
-	if onlyReboots {
+	repairs := h.Name == state.ConfigSetsHook && r.s.Repair
+	onlyReboots := trigger == "" && !repairs && r.owesReboot(h)
+	if onlyReboots || repairs && trigger == "" {
 		origin, trigger = value{r.s.Values.ByKey[h.Key()], current}, PostUpdate
 	}
 	item.Unread = false
@@ -117,6 +118,7 @@ func (r *review) item(h Hook) feed.Item {
 	}
 	next := &action{review: r, hook: h, watched: watched, snapshot: snapshot, trigger: trigger, from: origin, to: current}
 	next.catchUp, next.onlyReboots = lacking && (open == nil || !open.Anywhere) || onlyReboots, onlyReboots
+	next.repairs, next.catchUp = repairs, next.catchUp && !repairs
 	item.Due = next.due(open)
 	return item
 }
@@ -197,18 +199,19 @@ func (r *review) reopenAnywhere(h Hook) { r.s.Reopen(h.Target(), state.Move{Anyw
 // lacksUpdateSets reports whether updates.configsets names a set that the node has yet to apply.
 func (r *review) lacksUpdateSets(h Hook, current *jsondoc.Value) bool {
 	settings, applied := r.node.Settings, &r.s.Values.UpdateSets
+	wanted := settings.UpdateSets(current)
 	switch stored := r.values.has(h); {
 	case !settings.CatchesUp():
-		*applied = settings.Updates.ConfigSets
+		*applied = wanted
 		if !stored && r.s.Open(h.Target()) == nil {
 			r.values.set(h, current) // or post.add would fire
 		}
 	case !stored:
 		*applied = []string{}
 	case *applied == nil:
-		*applied = settings.Updates.ConfigSets // an upgraded node counts as having applied them
+		*applied = wanted // an upgraded node counts as having applied them
 	}
-	return !current.Empty() && len(state.Without(settings.Updates.ConfigSets, *applied)) > 0
+	return !current.Empty() && len(state.Without(wanted, *applied)) > 0
 }
 
 func (r *review) setUpHasFailed() bool {

@@ -3,6 +3,7 @@ package hooks
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/hup/internal/feed"
@@ -22,7 +23,7 @@ import (
 func (a *action) addMove(due *feed.Due, open *state.Attempt) {
 	settings := a.node.Settings
 	stored, readable := a.values.get(a.hook)
-	way := state.Way{From: stored.id, Applied: a.s.Values.UpdateSets, Sets: settings.Updates.ConfigSets, Boot: a.s.Init.SetUpWith, PutOff: a.s.PutOff.Configs}
+	way := state.Way{From: stored.id, Applied: a.s.Values.UpdateSets, Sets: settings.UpdateSets(a.to), Boot: a.s.Init.SetUpWith, PutOff: a.s.PutOff.Configs}
 	good := readable && !a.setUpHasFailed() && due.Class != gate.FirstBoot && !a.onlyReboots
 	way.Journal = rand.Text()
 	if open != nil && open.Way.Journal != "" && !open.Undo.Done {
@@ -46,7 +47,9 @@ func (a *action) addMove(due *feed.Due, open *state.Attempt) {
 	}
 	a.move = &move.Move{Node: a.node, Attempt: &a.attempt, Readable: a.readable}
 	a.addSteps(&due.Change, good, due.Class != gate.FirstBoot)
-	if open == nil && good && len(state.Without(way.Sets, way.Applied)) == 0 {
+	queue := settings.Queue()
+	vanished := slices.Contains(way.Applied, queue) && !slices.Contains(way.Sets, queue) // what it leaves is to be named
+	if open == nil && good && !vanished && !a.s.Repair && len(state.Without(way.Sets, way.Applied)) == 0 {
 		a.addSkip(due, stored.content)
 	}
 }
