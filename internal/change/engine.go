@@ -82,6 +82,13 @@ func (e *Engine) Run(ctx context.Context, c Change) Outcome {
 	if err := e.record(ctx, c); err != nil {
 		return Outcome{Failure: err, Unsaved: err}
 	}
+	// Outside a pass no lock covers the admission, and `pause` waits only for what is on record.
+	if a := c.Attempt; a.Gated && !a.Followed() {
+		if wait := e.admit(ctx, c); wait.For == state.ForPause {
+			drop := func(s *state.State) { s.Drop(func(other state.Attempt) bool { return other.ID == a.ID }) }
+			return Outcome{Wait: wait, Unsaved: e.Node.Store.Update(ctx, drop)}
+		}
+	}
 	return e.finish(ctx, c, e.proceed(ctx, c))
 }
 

@@ -80,12 +80,13 @@ func (v Status) evidence() Evidence {
 	watch := v.Seen.Watch
 	return Evidence{
 		Kind: new(v.kind()), Interval: v.interval.Seconds(), Busy: v.busy, FailedOn: v.failedOn, Skipped: v.Skipped, Ill: v.Ill,
+		RebootBy: v.RebootBy, NeedsReboot: v.NeedsReboot,
 		Watched: v.interval > 0 && (watch.Called || watch.Trial && !v.Held),
 	}
 }
 
 func (v Status) kind() (kind Kind) {
-	if sets := v.settings.Updates.ConfigSets; len(sets) > 0 {
+	if sets := v.settings.UpdateSets(nil); len(sets) > 0 {
 		kind.Resource, kind.ConfigSets = v.settings.Init.Resource, sets
 	}
 	for _, hook := range v.Hooks {

@@ -68,7 +68,7 @@ func (v Status) report(ctx context.Context, n *node.Node) Report {
 	}
 	report.Host, _ = os.Hostname()
 	report.ID = node.FleetName(identify(ctx, n, []statefile.NodeID{v.writer, v.Seen.Node}))
-	report.Evidence = v.evidence()
+	report.Evidence, report.Drift = v.evidence(), v.Drift
 	if report.Watched {
 		report.Refresh = min(report.Refresh, report.Interval)
 	}

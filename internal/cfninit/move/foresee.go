@@ -36,6 +36,6 @@ func Foresee(ctx context.Context, n *node.Node, next metadata.Snapshot, first fu
 		}
 		return ""
 	}
-	sets := slices.Concat(n.Settings.Updates.ConfigSets, s.Values.UpdateSets)
+	sets := slices.Concat(n.Settings.UpdateSets(next.Metadata), s.Values.UpdateSets)
 	return preview.Previewer{Masker: n.Masker, Stays: stays}.Move(last, next, sets, s.Init.SetUpWith), nil
 }
