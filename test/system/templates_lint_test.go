@@ -93,13 +93,19 @@ func (s *specimen) judge(t *testing.T) string {
 		return "missed"
 	case len(ours) == 0:
 		return "passed by both"
-	case !slices.ContainsFunc(ours, func(finding string) bool { return !documentedFault.MatchString(finding) }):
+	case len(slices.DeleteFunc(slices.Clone(ours), s.isDocumented)) == 0:
 		return "refused by plan and the docs"
 	case len(others) > 0:
 		return "refused by both, by cfn-lint for something else"
 	}
 	t.Errorf("%s, %s: only plan finds %q", filepath.Base(s.file), s.change, ours)
 	return "refused wrongly"
+}
+
+// isDocumented also accepts the parameter that the mutation removed, which cfn-lint overlooks in some calls of Fn::Sub.
+func (s *specimen) isDocumented(finding string) bool {
+	name, removed := strings.CutSuffix(s.change, " is not declared")
+	return documentedFault.MatchString(finding) || removed && strings.Contains(finding, fmt.Sprintf("does not declare %q", name))
 }
 
 func runCfnLint(t *testing.T, program string, node *clitest.Node, specimens []*specimen) {
