@@ -39,7 +39,7 @@ func TestWhatLetsSlurmdStart(t *testing.T) {
 		"no config sets":        {"metadata: node.json", fails, true, false},
 		"no settings":           {"", fails, true, false},
 		"loop: off":             {follows + "\nloop: off", fails, true, false},
-		"a broken config file":  {follows + "\n\t[", fails, true, false},
+		"a broken config file":  {follows + "\ninit: {signal: Node}", fails, true, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t, test.settings)

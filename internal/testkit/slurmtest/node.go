@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 )
 
-// Node has a host name, a boot id, /etc, /var and /run of its own. It shares the rest, processes and network included.
+// Node has a host name, /etc, /var and /run of its own. It shares the rest, processes and network included.
 type Node struct {
 	// Name is the node's in Slurm, and differs from Host.
 	Name, Host string
@@ -24,19 +24,19 @@ type Node struct {
 func (n *Node) boot() {
 	n.cluster.t.Helper()
 	n.cluster.Sh(fmt.Sprintf("rm -rf %s; mkdir %[1]s; cd %[1]s; cp -a /etc .; mkdir -p var/{lib,log,tmp,spool/slurmd}; ln -s /run var/run", n.Name))
-	n.powerOn()
+	n.powerOn(false)
 }
 
-// powerOn gives the node an empty /run and a new boot id. It starts slurmd in one of the two usual ways: told
-// its name, or left to look its host name up.
-func (n *Node) powerOn() {
+// powerOn gives the node an empty /run. It starts slurmd in one of the two usual ways: told its name, or left to look
+// its host name up. Under a new boot id, a test that reads the node's state from outside takes its processes for dead.
+func (n *Node) powerOn(newBootID bool) {
 	c := n.cluster
 	c.t.Helper()
 	c.Sh(fmt.Sprintf("cd %s; rm -rf run; mkdir run; cat /proc/sys/kernel/random/uuid >run/boot_id", n.Name))
 	n.holder = c.background(shell(fmt.Sprintf(`cd %s; hostname %s
 		for own in etc var run; do mount --bind $own /$own; done
-		mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
-		touch /run/booted; exec sleep infinity`, n.Name, n.Host), "unshare", "--mount", "--uts"), n.Name+"-boot")
+		if %t; then mount --bind /run/boot_id /proc/sys/kernel/random/boot_id; fi
+		touch /run/booted; exec sleep infinity`, n.Name, n.Host, newBootID), "unshare", "--mount", "--uts"), n.Name+"-boot")
 	c.Await(n.Name+" to boot", func() bool { return n.has("/run/booted") })
 	// Slurm waits for a boot time that is later than its request, and -b gives one.
 	options := "-b"

@@ -43,7 +43,7 @@ func (n *Node) Reboot() {
 	n.cluster.t.Helper()
 	n.cluster.Await("Slurm to reboot "+n.Name, n.RebootAsked)
 	n.shutDown("reboot")
-	n.powerOn()
+	n.powerOn(true)
 }
 
 // PowerOff ends every process as an orderly shutdown does. Slurm is not told.
