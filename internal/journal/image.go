@@ -71,7 +71,9 @@ func (j *Journal) matches(i *image, path string, now stamp) bool {
 	if now != i.stamp || !i.hasContent() {
 		return now == i.stamp
 	}
-	return sameFile(path, j.keptPath(i.Kept)) || digest(path) == digest(j.keptPath(i.Kept))
+	kept := j.keptPath(i.Kept)
+	movedBack := errors.Is(unix.Access(kept, unix.F_OK), unix.ENOENT)
+	return movedBack || sameFile(path, kept) || digest(path) == digest(kept)
 }
 
 func sameFile(a, b string) bool {

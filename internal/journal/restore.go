@@ -22,10 +22,10 @@ var (
 // restorer makes paths what their images say. It keeps one folder open, as they come in order.
 type restorer struct {
 	kept string
-	// apart copies content that the journal will still need.
-	apart bool
-	root  *os.Root
-	dir   *os.File
+	// apart copies content, as an update may go on to write to the file. spent moves what the journal needs no more.
+	apart, spent bool
+	root         *os.Root
+	dir          *os.File
 }
 
 func (r *restorer) close() {
@@ -117,11 +117,14 @@ func (r *restorer) make(target atomicfile.Target, want *image, backup string) er
 	})
 }
 
-// file links the kept file back if that is the very one that was there, and otherwise copies it.
+// file moves or links the kept file back if that is the very one that was there, and otherwise copies it.
 func (r *restorer) file(target atomicfile.Target, want *image, attributes atomicfile.Attributes) error {
 	kept := r.kept + want.Kept
 	found, _, _ := look(kept)
 	if !r.apart && found == want.stamp {
+		if r.spent && unix.Renameat(unix.AT_FDCWD, kept, int(r.dir.Fd()), target.Name) == nil {
+			return nil
+		}
 		if target.Node(func(pending string) error { return unix.Linkat(unix.AT_FDCWD, kept, int(r.dir.Fd()), pending, 0) }) == nil {
 			return nil
 		}

@@ -265,9 +265,11 @@ func (u *undoer) putBack(m Managed) error {
 		if !stays && named && now.is(unix.S_IFREG) && u.used+now.Size <= u.limit {
 			e.Removed, _ = u.capture(m.Path, now, false)
 		}
+		u.spent = e.Original == nil || e.Original.Kept != want.Kept
 		err = u.restore(m.Path, now, want, e.Backup)
 	}
 	switch {
+	case errors.Is(err, errNotKept) && e.Before.Undone: // it was moved back before a kill, and a command has changed it since
 	case errors.Is(err, errInUse) && want.absent():
 		return leave(err)
 	case err != nil && named:

@@ -45,12 +45,14 @@ func (b *bench) bootOn(name string, config func(updated) string, journalled bool
 	u := updated{b, name}
 	check(os.RemoveAll(u.path("")))
 	check(os.MkdirAll(u.path("cfn"), 0o755))
-	u.write(name+"/config.yaml", "node_id: a\nmetadata: node.json\nupdates: {configsets: [default], settle: 0, when: now}\n"+
-		"paths: {cfn: cfn, state: lib, log: log, run: run}\n")
+	updates := "configsets: [default], settle: 0"
 	if !journalled {
-		// No update runs without a journal. An init does, if it cannot make one.
+		// No update runs without a journal. A hook's cfn-init does, if it cannot make one.
+		updates = ""
+		u.write(name+"/cfn/hooks.conf", "[update]\ntriggers=post.update\npath=Resources.Node.Metadata\naction="+b.ours+"/cfn-init\n")
 		u.write(name+"/lib/hpc-agent/journal", "")
 	}
+	u.write(name+"/config.yaml", "node_id: a\nmetadata: node.json\nupdates: {"+updates+"}\npaths: {cfn: cfn, state: lib, log: log, run: run}\n")
 	u.publish(config(u))
 	u.run("once", "--skip", "install")
 	return u
@@ -87,14 +89,14 @@ func (b *bench) journal() {
 		without.publish(files(version)(without))
 		took, _ := with.timed(state.OK, "cfn-hup", "--no-daemon")
 		journalled = append(journalled, took)
-		took, _ = without.timed(state.OK, "cfn-init")
+		took, _ = without.timed(state.OK, "cfn-hup", "--no-daemon")
 		plain = append(plain, took)
 	}
 	fmt.Println("\n| Work | Wall ms | Beside | Wall ms | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
 	row := func(work, beside string, ours, theirs []float64, target float64) {
 		fmt.Printf("| %s | %.0f | %s | %.0f | %.2f | %.2f |\n", work, middle(ours), beside, middle(theirs), middle(ours)/middle(theirs), target)
 	}
-	row("an update of 200 files", "`cfn-init` without a journal", journalled, plain, 1.25)
+	row("an update of 200 files", "by a hook, without a journal", journalled, plain, 1.25)
 	undoing, unpacking := b.undoArchive(false)
 	row("undoing a new archive of 2,000 members", "the update that unpacked it", undoing, unpacking, 1)
 	undoing, unpacking = b.undoArchive(true)

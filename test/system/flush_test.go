@@ -54,11 +54,11 @@ func TestAnUpdateOfOneFileMakesFewFlushes(t *testing.T) {
 			trace := strings.TrimPrefix(traceUpTo("2"), before)
 
 			// There is one syncfs for each local disk, and a node is taken to have one.
-			files := regexp.MustCompile(`\b(fsync|fdatasync|sync)\(`).FindAllString(trace, -1)
+			files := regexp.MustCompile(`\b(fsync|fdatasync|sync)\(|syncfs\(\d+<[^>]*/journal/`).FindAllString(trace, -1)
 			disks := regexp.MustCompile(`syncfs\(\d+</>`).FindAllString(trace, -1)
 			t.Logf("%d flushes:\n%s", len(files)+len(disks), trace)
 			assert.NotEmpty(t, disks, "the work must reach the disk")
-			assert.LessOrEqual(t, len(files)+len(disks), 12)
+			assert.LessOrEqual(t, len(files)+len(disks), 13, "the journal takes one")
 		})
 	}
 }

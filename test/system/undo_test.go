@@ -79,7 +79,7 @@ func TestUndoOfAnUpdateThatCutsTheNodeOffFromItsShare(t *testing.T) {
 			return fmt.Sprintf(`"files": {"/etc/systemd/system/srv-share.mount": {"content": "[Mount]\nWhat=%s\nWhere=/srv/share\nOptions=bind\n"}},
 				"services": {"systemd": {"srv-share.mount": {"ensureRunning": true, "files": ["/etc/systemd/system/srv-share.mount"]}}}`, what)
 		}
-		m.sh("mkdir -p /srv/share /srv/empty /srv/export")
+		m.sh("mkdir -p /srv/share /srv/empty /srv/export; mount --bind /srv/export /srv/share")
 		m.bootOn(mount("/srv/export"))
 		status := m.updateTo(mount("/srv/empty"))
 		m.True(status.Undone, status.Error)
@@ -97,7 +97,7 @@ func TestUndoOfAnUpdateThatEndsSlurmd(t *testing.T) {
 		status := m.updateTo(`"commands": {"a": {"command": "kill $(cat /srv/pid); sleep 0.2"}}`)
 		m.True(status.Undone, status.Error)
 		m.Contains(status.Error, "slurmd ran before the update")
-		m.True(m.alive(m.read("/srv/pid")))
+		m.True(m.alive(m.sh("cat /srv/pid")))
 	})
 }
 
