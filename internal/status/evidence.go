@@ -23,8 +23,9 @@ type Evidence struct {
 	Interval float64 `json:"interval_seconds,omitempty"`
 	// Busy says that the node has a job, for which an update would wait.
 	Busy bool `json:"busy,omitempty"`
-	// Watched says that it reports at each poll, as a rollout has asked.
+	// Watched says that it reports at each poll, as a rollout has asked. Trial says that it is also to have the candidate.
 	Watched bool `json:"watched,omitempty"`
+	Trial   bool `json:"trial,omitempty"`
 	// Steady is for how many seconds its loop has been reporting this same standing, without a break.
 	Steady float64 `json:"steady_seconds,omitempty"`
 
@@ -112,12 +113,13 @@ func failedOn(s state.State) string {
 // follow adds what only the report before this one can tell.
 func (r *Report) follow(last Report, onCandidate bool) {
 	r.Waited, r.Tried = r.Held || last.Waited && last.Seen == r.Seen, last.Tried
+	r.Trial = r.Watched && onCandidate
 	if onCandidate && (r.Detail == Applying || r.Applied == r.Seen || r.FailedOn == r.Seen) {
 		r.Tried = r.Seen
 	}
 	// The update has stopped the loop. A rollout must not wait any longer for that than for a dead node.
 	if r.Stopped && last.Watched {
-		r.Watched, r.Refresh, r.Interval = true, last.Refresh, last.Interval
+		r.Watched, r.Trial, r.Refresh, r.Interval = true, last.Trial, last.Refresh, last.Interval
 	}
 }
 

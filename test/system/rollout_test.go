@@ -216,7 +216,7 @@ func (f *stagedFleet) forgedReports(metadata string, forge func(name, text strin
 	report(fmt.Sprintf(`"applied": %q, "Candidate": {"AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "touch /srv/forged"}}}}}`,
 		f.survey().Rollout.Candidate))
 	f.await("the second wave", func() bool { return len(f.reached("doubted")) > 0 })
-	report(`"error": "\u001b[2Jforged"`)
+	report(`"seen": "0000000000000000", "error": "\u001b[2Jforged"`)
 	f.expectStopped(publisher, "Failed on 1: forged\n  ghost")
 	f.expectBack("doubted")
 	f.NoFileExists("/srv/forged")

@@ -75,6 +75,10 @@ func (l *look) tryKinds(p *Progress) (trying []string) {
 		switch step, reason := l.tryKind(kind); step {
 		case kindPassed:
 			kind.Passed, anyPassed = true, true
+			// A canary that the candidate has cured counts like any other node from now on.
+			l.r.LeftOut = slices.DeleteFunc(l.r.LeftOut, func(id string) bool {
+				return slices.Contains(kind.Canaries, id) && l.byID[id] != nil && l.byID[id].Error == ""
+			})
 			l.fill(*kind, l.quota(*kind))
 		case kindAtWork:
 			trying, atWork = append(trying, kind.Name), true

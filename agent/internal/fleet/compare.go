@@ -93,9 +93,12 @@ func (s *Status) count(node NodeStatus) {
 func (r received) detail() string {
 	// The first release named no period, and a very short one is not always kept.
 	refresh := max(cmp.Or(r.Refresh, config.Defaults().Fleet.SafetyInterval.Seconds()), 1)
+	reboots := !r.RebootBy.IsZero() && !r.PoweredDown
 	switch {
-	case !r.RebootBy.IsZero() && !r.PoweredDown && r.age <= r.RebootBy.Sub(r.At):
+	case reboots && r.age <= r.RebootBy.Sub(r.At):
 		return Rebooting
+	case reboots:
+		return "" // it has failed, whatever its last word was
 	case r.Detail != status.Gone && r.age.Seconds() > missedReports*refresh:
 		return Silent
 	case slices.Contains(status.Details(), r.Detail):

@@ -295,3 +295,26 @@ func TestARolloutOfTheEarlierReleaseIsCarriedOn(t *testing.T) {
 	s.apply("other")
 	require.Zero(t, publisher.Exit(), publisher.Output())
 }
+
+func TestAFleetThatHasFailedAllOverGetsItsCure(t *testing.T) {
+	t.Parallel()
+	c := onFiles(t)
+	c.Expect(0, c.publishing("1")...)
+	for _, id := range []string{"a", "b"} {
+		run(c.member(id, `[ "$CFN_NEW_METADATA" != bad ]`))
+	}
+	c.wait(2)
+	c.Expect(0, c.publishing("bad")...)
+	c.await("failed", "failed")
+	assert.Contains(t, c.Expect(0, c.plainly("2")...).Stderr, "Wave 1 of 2, 1/1 nodes: passed")
+	c.wait(2)
+}
+
+func TestANodeThatWasLostOnTheStableVersionDoesNotBarIt(t *testing.T) {
+	t.Parallel()
+	s := newScripted(onFiles(t), 1)
+	s.says("witness", status.Report{Applied: s.stable, Seen: s.stable})
+	s.silence("witness")
+	s.Expect(0, s.publishing("2")...)
+	s.Expect(0, s.plainly("1")...)
+}

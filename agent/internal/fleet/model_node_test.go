@@ -102,7 +102,7 @@ func (n *modelNode) report() status.Report {
 		},
 	}
 	if r.Watched {
-		r.Refresh = r.Interval
+		r.Refresh, r.Trial = r.Interval, n.reading.Candidate
 	}
 	if r.Seen == "" {
 		r.Error = "cannot reach S3"

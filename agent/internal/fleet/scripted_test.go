@@ -95,6 +95,7 @@ func (s *scripted) says(id string, report status.Report) {
 	// It answers any call, and has been as it is for a minute.
 	report.Kind = cmp.Or(report.Kind, &status.Kind{Hooks: []string{"Resources.Node.Metadata.version"}})
 	report.Interval, report.Watched, report.Steady = 1, true, cmp.Or(report.Steady, 60)
+	report.Trial = report.Seen == s.candidate
 	report.Document = cmp.Or(report.Document, s.metadata)
 	text, err := json.Marshal(map[string]any{"version": 1, "data": report})
 	require.NoError(s.T, err)

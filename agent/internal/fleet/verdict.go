@@ -87,14 +87,14 @@ func (n *NodeStatus) patience() time.Duration { return patience(seconds(n.report
 // failedOn reports whether a version has failed or killed the node, in this rollout or an earlier one.
 func (n *NodeStatus) failedOn(version string) bool {
 	r := n.report
-	onTrial := r.Watched && (r.Applied == version || r.Seen == version && !r.Held)
+	onTrial := r.Trial && r.Seen == version && !r.Held
 	return n.reportsFailure(version) || onTrial && !n.Live() && !r.PoweredDown
 }
 
 // reportsFailure reports whether the node says that a version has failed, in its update or on trial afterwards.
 func (n *NodeStatus) reportsFailure(version string) bool {
 	r := n.report
-	return r.FailedOn == version || r.Watched && r.Applied == version && r.Seen == version && r.Error != ""
+	return r.FailedOn == version || r.Trial && r.Applied == version && r.Seen == version && r.Error != ""
 }
 
 func (l *look) find(id string) finding {
@@ -123,11 +123,13 @@ func (l *look) judge(n *NodeStatus) (verdict, string) {
 		return failed, n.Error
 	case n.Detail == Rebooting:
 		return rebooting, ""
+	case !r.RebootBy.IsZero() && r.At.After(r.RebootBy):
+		return failed, n.Error
 	case !r.RebootBy.IsZero() && n.began && !r.PoweredDown:
 		return l.unlessOutage(n, failed, notBack)
 	case !n.Live():
 		return l.judgeAbsent(n, canary)
-	case r.Applied == "" && r.Seen == "" && r.FailedOn == "" && !canary:
+	case r.Applied == "" && r.Seen == "" && r.FailedOn == "" && l.r.Everyone():
 		return left, "" // it is booting, and a cluster that keeps growing always has such a node
 	case r.Error != "" && r.Seen == "":
 		// It cannot read the document. That is its own fault only if it lasts while the publisher can.
