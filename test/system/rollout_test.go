@@ -85,7 +85,9 @@ func (f *stagedFleet) expectBack(release string) {
 	f.Helper()
 	f.converge(func(applied []string) {
 		if len(applied) > 0 {
-			f.Equal([]string{release, f.stable}, slices.Compact(applied))
+			// A node that fails takes the release back by itself, and may try it again.
+			f.Equal([]string{release, f.stable}, []string{applied[0], applied[len(applied)-1]})
+			f.Subset([]string{release, f.stable}, applied)
 		}
 	})
 }
