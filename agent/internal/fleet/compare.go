@@ -91,15 +91,18 @@ func (s *Status) count(node NodeStatus) {
 
 // detail is one of the known words, whatever the report says.
 func (r received) detail() string {
-	// The first release named no period, and a very short one is not always kept.
-	refresh := max(cmp.Or(r.Refresh, config.Defaults().Fleet.SafetyInterval.Seconds()), 1)
+	refresh := cmp.Or(seconds(r.Refresh), config.Defaults().Fleet.SafetyInterval) // the first release named none
+	limit := time.Duration(missedReports * float64(max(refresh, time.Second)))
+	if r.Watched {
+		limit = patience(refresh)
+	}
 	reboots := !r.RebootBy.IsZero() && !r.PoweredDown
 	switch {
 	case reboots && r.age <= r.RebootBy.Sub(r.At):
 		return Rebooting
 	case reboots:
 		return "" // it has failed, whatever its last word was
-	case r.Detail != status.Gone && r.age.Seconds() > missedReports*refresh:
+	case r.Detail != status.Gone && r.age > limit:
 		return Silent
 	case slices.Contains(status.Details(), r.Detail):
 		return r.Detail

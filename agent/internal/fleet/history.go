@@ -57,6 +57,8 @@ type history struct {
 	Entries []Entry `json:"entries"`
 	// unsaved has the documents of entries that were added since it was read.
 	unsaved map[int]*metadata.Document
+	// outdated says that the shared copy has changed since it was read, so that catching up with it would be wrong.
+	outdated bool
 }
 
 func (d *Destination) index() statefile.Record[history] {
@@ -209,6 +211,10 @@ func (d *Destination) preserve(ctx context.Context, before shared, result *Publi
 		return
 	}
 	d.record(ctx, before, result, func(h *history) {
+		if now, err := d.read(ctx); err != nil || !bytes.Equal(now.content.Text, before.content.Text) {
+			h.outdated = true // and the caller's write will meet a conflict
+			return
+		}
 		entry, _ := h.find(before.document.Version())
 		if _, err := d.document(ctx, *h, entry.Version); err != nil {
 			h.unsaved[entry.Number] = before.document
@@ -231,6 +237,9 @@ func (d *Destination) save(ctx context.Context, before shared, edit func(*histor
 		return err
 	}
 	edit(&h)
+	if h.outdated {
+		return nil
+	}
 	text, err := d.index().Encode(h)
 	if err == nil && !bytes.Equal(text, content.Text) {
 		_, err = object.Swap(ctx, content, text)
