@@ -15,10 +15,25 @@ version: 1
                          # service: always hpc-agent.service; off: nobody
 #max_retries: 0          # after so many retries, leave a failing hook until
                          # new metadata arrives; 0 is no limit
-#metadata: ""            # a file or s3:// URL in place of CloudFormation
-#node_id: ""             # default: the instance id, or the machine id off EC2
+#metadata: ""            # a file or s3:// URL in place of CloudFormation, for
+                         # every hook; never on a ParallelCluster head node
+#node_id: ""             # default: the instance id, or off EC2 the machine id
+                         # and the host name
 #metrics_file: ""        # a *.prom file in the folder of node_exporter's
                          # textfile collector
+
+#updates:
+#  configsets: []        # keep these applied, and take back what a version
+                         # drops; $queue is the set named after the node's queue
+#  when: idle            # on a Slurm compute node, never while it has a job;
+                         # or now
+#  on_failure: hold      # keep jobs off a node that a failed update has left
+                         # changed; or release. Set here, hold covers every hook
+#  settle: 10s           # how long services and checks must stay well before
+                         # an update counts; 0 looks once
+#  reboot: false         # whether a machine that is no Slurm compute node may
+                         # reboot for an update
+#  journal_limit: 1GiB   # the most that is kept of what updates replace
 
 # What `once` and `run` apply, and where they signal the outcome.
 #init:
@@ -44,19 +59,6 @@ version: 1
 #  timer: replace        # or keep: leave ParallelCluster's update timer alone
                          # (3.15 and later)
 
-#updates:
-#  configsets: []        # apply these whenever the metadata changes; they need
-                         # no hook file
-#  when: idle            # on a Slurm compute node, never while it has a job;
-                         # or now
-#  reboot: false         # whether a machine that is no Slurm compute node may
-                         # reboot for an update
-#  on_failure: hold      # keep jobs off a node that a failed update has left
-                         # changed; or release. Set here, hold covers every hook
-#  settle: 10s           # how long services and checks must stay well before
-                         # an update counts; 0 looks once
-#  journal_limit: 1GiB   # the most that is kept of what updates replace
-
 #paths:
 #  etc: /etc/parallelcluster
 #  scripts: /opt/parallelcluster/scripts
@@ -71,8 +73,8 @@ version: 1
 #fleet:
 #  doorbell: "off"       # or auto, or a shared file: ask CloudFormation when
                          # that file changes
-#  safety_interval: 10m  # ask this often in any case, and refresh the report
-                         # and metrics_file as often
+#  safety_interval: 10m  # ask this often in any case; as often, look for drift
+                         # and refresh the report and metrics_file
 #  reports: ""           # where this node reports to `fleet status`: a shared
                          # folder, s3://bucket/prefix, or auto for
                          # ParallelCluster's share

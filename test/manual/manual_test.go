@@ -23,10 +23,10 @@ func read(t *testing.T, name string) string {
 	return string(text)
 }
 
-// The pages on fleets and clusters are run by those packages' tests, which have their fakes.
+// The pages on fleets and clusters are run by those packages' tests, which have their fakes, and the first fleet by test/system.
 func TestCommandsShownWork(t *testing.T) {
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/adopting.md", "docs/operating.md", "docs/configuration.md", "docs/compatibility.md", "docs/monitoring.md"} {
+	for _, page := range []string{"docs/parallelcluster.md", "docs/operating.md", "docs/configuration.md", "docs/compatibility.md", "docs/monitoring.md"} {
 		n := clitest.NewCloudNode(t)
 		n.Configure("install: {helpers: native}")
 		n.Write("node.yaml", "AWS::CloudFormation::Init: {config: {commands: {a: {command: 'true'}}}}")
@@ -62,7 +62,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	top := clitest.Top(t)
 	pages, _ := filepath.Glob(top + "/docs/*.md")
-	for _, page := range append(pages, top+"/README.md") {
+	for _, page := range append(pages, top+"/README.md", top+"/CHANGELOG.md") {
 		page, _ = filepath.Rel(top, page)
 		if page != "README.md" {
 			assert.Contains(t, read(t, "README.md"), "("+page+")")

@@ -132,9 +132,9 @@ func TestAPublisherCanKeepRunning(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(publisher.Output(), `"changed"`))
 }
 
-// documented is the first block of docs/fleets.md that starts with these words.
+// documented is the first block of docs/stacks.md that starts with these words.
 func documented(t *testing.T, start string) string {
-	page, err := os.ReadFile(clitest.Top(t) + "/docs/fleets.md")
+	page, err := os.ReadFile(clitest.Top(t) + "/docs/stacks.md")
 	require.NoError(t, err)
 	_, rest, found := strings.Cut(string(page), "\n"+start)
 	require.True(t, found)
