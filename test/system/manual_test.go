@@ -62,6 +62,7 @@ func TestManualsFirstFleet(t *testing.T) {
 			return strings.Join(strings.Fields(text), " ")
 		}
 		_, shown, _ := strings.Cut(m.page("README.md").Blocks("text")[0], "\n")
+		m.NotEmpty(shown)
 		for part := range strings.SplitSeq(shown, "…") {
 			m.Contains(plain(output), plain(part))
 		}
