@@ -33,8 +33,9 @@ func newFollower(t *testing.T) follower {
 	t.Parallel()
 	n := follower{clitest.NewNode(t), manualtest.Page(read(t, "docs/document.md"))}
 	n.Configure("metadata: published.json\nnode_id: n1\ninterval: 50ms\nupdates: {configsets: [default, $queue], settle: 0, reboot: true}")
-	n.Write("root/etc/hostname", "n1")
-	n.Write("root/srv/hostname", "n1")
+	for _, folder := range []string{"cfn", "root/etc", "root/srv"} {
+		require.NoError(t, os.MkdirAll(n.Path(folder), 0o755))
+	}
 	n.publish(otherConfig)
 	n.Expect(0, "once", "--skip", "install")
 	return n
@@ -161,7 +162,7 @@ func TestRecipeForOneQueue(t *testing.T) {
 	for _, queue := range []string{"gpu", "cpu"} {
 		t.Run(queue, func(t *testing.T) {
 			n := newFollower(t)
-			n.Write("chef/dna.json", `{"cluster": {"node_type": "ComputeFleet", "scheduler_queue_name": "`+queue+`"}}`)
+			n.Write("chef/dna.json", `{"cluster": {"region": "us-east-1", "node_type": "ComputeFleet", "scheduler_queue_name": "`+queue+`"}}`)
 			n.update(n.example("A setting for one queue"), "ok")
 			assert.FileExists(t, n.Path("root/etc/profile.d/site.sh"))
 			assert.Equal(t, queue == "gpu", n.Read("root/etc/profile.d/cuda.sh") != "")

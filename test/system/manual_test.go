@@ -53,7 +53,7 @@ func TestManualsFirstFleet(t *testing.T) {
 		m.Equal(1, code, output)
 		m.sh(shell + wait)
 		m.Equal("export SITE=campus\nexport SITE=campus", m.sh("cat /etc/profile.d/site.sh /srv/second/profile.d/site.sh"))
-		m.Equal("1", m.sh("grep -l Unterminated /var/log/cfn-init-cmd.log /srv/second/log/cfn-init-cmd.log | wc -l"))
+		m.Equal("1", m.sh("grep -l exprot /var/log/cfn-init-cmd.log /srv/second/log/cfn-init-cmd.log | wc -l"))
 
 		// The README shows this output. Hosts have other names there, which moves the line breaks.
 		m.Log(output)
@@ -83,7 +83,7 @@ func TestManualsExamplesThatNeedRoot(t *testing.T) {
 		}
 
 		update(example("packages") + example("groups") + example("users"))
-		m.Contains(m.sh("id flexlm"), "950(licence)")
+		m.Regexp(`^licence:x:950:\nuid=951\(flexlm\).*\(users\)`, m.sh("getent group licence; id flexlm"))
 
 		before := m.property("systemd-journald", "MainPID")
 		update(example("services"))
