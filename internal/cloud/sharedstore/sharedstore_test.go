@@ -169,7 +169,7 @@ func TestAFolderIsWrittenAndReadWithoutFollowingLinks(t *testing.T) {
 	}
 	assert.Equal(t, map[string]string{
 		"a.json": "a", "replaced.json": "b", "link.json": "it is a link", "pipe.json": "it is not a regular file",
-		"big.json": "larger than the limit of 16 KiB",
+		"big.json": "larger than the limit of 40 KiB",
 	}, found)
 	target, _ := os.ReadFile(top + "/outer/inner/file")
 	assert.Equal(t, "text", string(target))
