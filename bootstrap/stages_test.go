@@ -51,7 +51,7 @@ func TestOnceRunsEveryStage(t *testing.T) {
 	status := n.Status()
 	require.Equal(t, []string{"install", "metadata", "config/commands/01_setup", "signal", "hooks"}, stepNames(status))
 	assert.GreaterOrEqual(t, status.Steps[2].Seconds, 0.3)
-	assert.Regexp(t, `config/commands/01_setup +\d+\.\d{3} s +█+\n`, n.Expect(0, "status").Stdout)
+	assert.Regexp(t, `\d+\.\d{3} s +█+ +config/commands/01_setup\n`, n.Expect(0, "status", "--verbose").Stdout)
 
 	n.Expect(0, line("once", "--skip", "hooks")...)
 	assert.Equal(t, []string{"metadata", "config/commands/01_setup"}, stepNames(n.Status()))
@@ -64,11 +64,11 @@ func TestFailureIsSignalledWithItsCause(t *testing.T) {
 	n.PublishInit("1", command("echo mount.nfs: timed out; exit 32"))
 	result := n.Expect(1, line("once", "--skip", "install", "--signal", n.Cloud.URL+"/handle?Signature=abc")...)
 	const cause = `config/commands/01_setup.*exit status 32: mount.nfs: timed out`
-	assert.Regexp(t, "hpc-agent: .*"+cause, result.Stderr)
+	assert.Regexp(t, `hpc-agent: mount.nfs: timed out\nin config/commands/01_setup \(exit status 32\)`, result.Stderr)
 	assert.NotContains(t, result.Stderr, "Signature=abc")
 	assert.Regexp(t, `"FAILURE".*`+cause, string(n.Cloud.Requests(fakecloud.WaitCondition)[0].Body))
 	assert.Empty(t, n.Runs("hook"))
-	assert.Contains(t, n.Expect(1, "status").Stdout, "Failed step: config/commands/01_setup\n  mount.nfs: timed out\n")
+	assert.Contains(t, n.Expect(1, "status").Stdout, "Error:     mount.nfs: timed out\n           in config/commands/01_setup (exit status 32)\n")
 }
 
 func TestEveryKindOfFailureIsSignalled(t *testing.T) {

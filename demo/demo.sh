@@ -22,7 +22,7 @@ await() {
 }
 settled() {
   local status
-  status=$(hpc-agent status) && [[ $status == *"following the hooks"*": current"* ]]
+  status=$(hpc-agent status) && [[ $status == *" current"*"): following "* ]]
 }
 publish() { sed -e "s|@NODE@|$node|g" -e "s|@SLOTS@|$1|" "$here/metadata.yaml" >next && mv next metadata.yaml; }
 

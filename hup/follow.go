@@ -44,7 +44,7 @@ func (l *loop) hooksRound(ctx context.Context) {
 		return
 	}
 	if !hasHooks {
-		l.standing = state.Standing{Activity: "waiting for hooks in " + l.Dir, NoHook: l.watchDocument(ctx)}
+		l.standing = state.Standing{Activity: "waiting for something to follow", NoHook: l.watchDocument(ctx)}
 		restAll(l.idlePause())
 		return
 	}
@@ -86,6 +86,9 @@ func (l *loop) reboot(ctx context.Context) {
 
 func (l *loop) following() state.Standing {
 	activity := "following the hooks in " + l.Dir
+	if l.config.OnlyConfigSets() {
+		activity = "following " + cmp.Or(l.Node.Settings.Metadata, "the stack's metadata")
+	}
 	if l.doorbell != nil && l.doorbell.Problem != "" {
 		activity += " without the doorbell"
 	}

@@ -66,7 +66,7 @@ func (l *loop) standBy(ctx context.Context) (reason string, pause time.Duration)
 		return "", 0
 	}
 	if pid := l.state.DaemonPID(l.Node.Files); pid != 0 {
-		return fmt.Sprintf("the cfn-hup daemon (process %d) follows the hooks", pid), l.idlePause()
+		return fmt.Sprintf("the cfn-hup daemon (process %d) follows updates", pid), l.idlePause()
 	}
 	if l.role.unit && !l.leadership.begun {
 		if reason, pause := l.beforeUnit(ctx); reason != "" {
@@ -79,7 +79,7 @@ func (l *loop) standBy(ctx context.Context) (reason string, pause time.Duration)
 	}
 	release, err := l.Node.Files.RunLock.Try()
 	if errors.Is(err, statefile.ErrBusy) {
-		return "another hpc-agent run follows the hooks", l.idlePause()
+		return "another hpc-agent run follows updates", l.idlePause()
 	}
 	l.leadership.release = release // after any other error passes fail too, and say why
 	return "", 0
@@ -97,7 +97,7 @@ func (l *loop) beforeUnit(ctx context.Context) (reason string, pause time.Durati
 		return "", 0
 	}
 	if runner, _ := os.ReadFile(settings.Paths.Runner()); settings.Paths.IsParallelCluster() && bytes.Contains(runner, []byte("--no-daemon")) {
-		return "the recipe's own runner follows the hooks, and cannot stand by; replace it with `hpc-agent install`", l.idlePause()
+		return "the recipe's own runner follows updates, and cannot stand by; replace it with `hpc-agent install`", l.idlePause()
 	}
 	l.during(ctx, 30*time.Second, l.Node.LoadProfiles)
 	return "", 0
@@ -114,7 +114,7 @@ func (l *loop) ruledOut() string {
 	case mode == config.Off:
 		return "loop is off in the configuration"
 	case mode == config.Service && l.role.byCluster:
-		return "the systemd service follows the hooks (loop: service)"
+		return "the systemd service follows updates (loop: service)"
 	case mode == config.Auto && l.role.unit && l.Node.Settings.Paths.IsParallelCluster():
 		return "on ParallelCluster, supervisord's runner or the update timer starts the loop"
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/logs"
 	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/secret"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
@@ -68,7 +69,7 @@ func Main(ctx context.Context, commandLine []string) int {
 
 func run(ctx context.Context, args []string) int {
 	// Documents and reports are quoted in much of the output. Progress bars and binary data use textfile.Raw.
-	a := &app{stdin: os.Stdin, stdout: textfile.Terminal(os.Stdout), stderr: textfile.Terminal(os.Stderr), masker: new(secret.Masker)}
+	a := &app{stdin: os.Stdin, stdout: textfile.Terminal(os.Stdout), stderr: textfile.Folding(os.Stderr), masker: new(secret.Masker)}
 	root := a.root()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
@@ -78,7 +79,7 @@ func run(ctx context.Context, args []string) int {
 	if code, said := errors.AsType[exitCode](err); said {
 		return int(code)
 	}
-	fmt.Fprintf(a.stderr, "hpc-agent: %v\n", a.masker.Error(err))
+	fmt.Fprintf(a.stderr, "hpc-agent: %s\n", state.Explain(a.masker.Error(err).Error()))
 	switch {
 	case !a.started:
 		fmt.Fprintf(a.stderr, "See '%s --help'.\n", command.CommandPath())
@@ -111,7 +112,7 @@ func (a *app) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configFile, "config", "", "config `FILE` (default $"+config.Variable+", else "+config.DefaultFile+")")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
-	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log more")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "show more")
 
 	root.AddCommand(a.commands()...)
 	root.AddCommand(toolCommands()...)
@@ -174,7 +175,7 @@ func (a *app) console() *logs.Set {
 // print writes result as JSON with --json, and otherwise calls text.
 func (a *app) print(result any, text func(w io.Writer)) error {
 	if !a.json {
-		text(a.stdout)
+		text(textfile.Folding(a.stdout))
 		return nil
 	}
 	encoder := json.NewEncoder(a.stdout)

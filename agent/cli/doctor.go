@@ -9,6 +9,8 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/doctor"
 	"github.com/hpc-agent/hpc-agent/internal/node"
+	"github.com/hpc-agent/hpc-agent/internal/state"
+	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -16,7 +18,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use: "doctor", Short: "Check what this node needs, and say how to mend it", Args: cobra.NoArgs,
 		Long: "Check the configuration, the install, the disk, who can read the logs, instance\n" +
 			"metadata, the role, the proxy, the CA bundle, the endpoint, the clock,\n" +
-			"permissions, each hook's resource, the loop, failed work, Slurm,\n" +
+			"permissions, what the node follows, the loop, failed work, Slurm,\n" +
 			"ParallelCluster's timer, the doorbell and the reports. Run it as root. It writes\n" +
 			"only the node's fleet report, and exits 1 if a check fails.",
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -36,11 +38,11 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func printChecks(w io.Writer, checks []doctor.Check) {
-	const margin = 21
 	for _, check := range checks {
-		fmt.Fprintf(w, "%-8s %-11s %s\n", check.State, indent(check.Name, 0), indent(check.Detail, margin))
+		label := fmt.Sprintf("%-8s %-11s ", check.State, textfile.Printable(check.Title()))
+		textfile.Hang(w, label, state.Explain(check.Detail))
 		if check.Fix != "" {
-			fmt.Fprintf(w, "%*s%s\n", margin, "fix: ", check.Fix)
+			textfile.Hang(w, fmt.Sprintf("%*s", len(label), "fix: "), check.Fix)
 		}
 	}
 }

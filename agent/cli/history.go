@@ -10,15 +10,15 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/state"
+	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
 func (a *app) historyCommand() *cobra.Command {
 	var all bool
 	command := &cobra.Command{
 		Use: "history", Short: "List what has run on this node, and how it ended", Args: cobra.NoArgs,
-		Long: "List the node's stages, inits, signals and hooks, newest first, each with the\n" +
-			"version of the metadata that it applied. The node keeps the last several\n" +
-			"hundred.",
+		Long: "List what has run on this node, newest first, each with the version of the\n" +
+			"metadata that it applied. The node keeps the last several hundred entries.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			n, err := a.ownNode(node.Logging{NoFiles: true})
 			if err != nil {
@@ -39,15 +39,21 @@ func printHistory(out io.Writer, entries []state.Entry, all bool) {
 	if len(entries) == 0 {
 		fmt.Fprintln(out, "Nothing has run on this node.")
 	}
+	var said string
 	for i, entry := range entries {
 		if i == shown && !all {
 			fmt.Fprintf(out, "… and %d more (--all lists them)\n", len(entries)-shown)
 			return
 		}
 		fmt.Fprintf(out, "%s  %-16s  %-11s %6.1fs  %s\n",
-			entry.At.Local().Format(time.DateTime), cmp.Or(entry.Version, "-"), entry.Outcome, entry.Seconds, indent(entry.Work, 0))
-		if entry.Error != "" {
-			fmt.Fprintf(out, "    %s\n", indent(entry.Error, 4))
+			entry.At.Local().Format(time.DateTime), cmp.Or(entry.Version, "-"), entry.Outcome, entry.Seconds, indent(state.WorkName(entry.Work), 0))
+		switch explained := state.Explain(entry.Error); explained {
+		case "":
+		case said:
+			fmt.Fprintln(out, "    as above")
+		default:
+			said = explained
+			textfile.Hang(out, "    ", explained)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/preview"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
+	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
 const (
@@ -135,32 +136,8 @@ func writeVerbatim(w io.Writer, text string) {
 	}
 }
 
-// fold cuts a line into pieces, of which the first may have another width than the rest.
-func fold(line string, first, rest int) (pieces []string) {
-	runes := visible(strings.TrimSuffix(line, "\n"))
-	for width := first; len(runes) > width; width = rest {
-		cut := breakPoint(runes, width, rest)
-		pieces, runes = append(pieces, string(runes[:cut])), runes[cut:]
-	}
-	return append(pieces, string(runes))
-}
-
-// breakPoint keeps a word whole if the next line has room for it, and else cuts before a slash or after a comma.
-func breakPoint(runes []rune, width, nextWidth int) int {
-	for start := width; start > 0; start-- {
-		if runes[start-1] == ' ' {
-			if len(runes) <= start+nextWidth || strings.Contains(string(runes[start:start+nextWidth]), " ") {
-				return start
-			}
-			break
-		}
-	}
-	for cut := width; cut > width/2; cut-- {
-		if runes[cut] == '/' || runes[cut-1] == ',' {
-			return cut
-		}
-	}
-	return width
+func fold(line string, first, rest int) []string {
+	return textfile.Fold(visible(strings.TrimSuffix(line, "\n")), first, rest)
 }
 
 // visible expands tabs, and spells control characters as `cat -v` does, so that a CR shows and an ESC does no harm.

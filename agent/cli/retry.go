@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/retry"
 	"github.com/hpc-agent/hpc-agent/hup"
+	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 
 	"github.com/spf13/cobra"
 
@@ -59,9 +61,17 @@ func printRetry(out io.Writer, items []retry.Item, err error) {
 		fmt.Fprintln(out, "Nothing to redo.")
 	}
 	for _, item := range items {
-		fmt.Fprintf(out, "%-10s %s\n", item.Outcome, indent(item.Work, 0))
+		fmt.Fprintf(out, "%-10s %s\n", item.Outcome, indent(state.WorkName(item.Work), 0))
 		if item.Reason != "" {
-			fmt.Fprintf(out, "%11s%s\n", "", indent(item.Reason, 11))
+			textfile.Hang(out, strings.Repeat(" ", 11), explainReason(item.Reason))
 		}
 	}
+}
+
+// explainReason keeps the advice after the failure's place.
+func explainReason(reason string) string {
+	if failure, stays := strings.CutSuffix(reason, "\n"+retry.DismissAdvice); stays {
+		return state.Explain(failure) + "\n" + retry.DismissAdvice
+	}
+	return state.Explain(reason)
 }

@@ -164,6 +164,11 @@ func (o Outputs) Err(text string) error {
 // Reveal is a record's text with the private parts that this process may read.
 func (o Outputs) Reveal(text string) string { return replaceMarks(text, o.read) }
 
+// Hides reports whether a record's text has private parts that this process is not allowed to read.
+func (o Outputs) Hides(text string) bool {
+	return os.Geteuid() != 0 && len(marks(text)) > 0 && o.Reveal(text) == WithoutOutput(text)
+}
+
 // WithoutOutput is the public form of a record's text.
 func WithoutOutput(text string) string {
 	return replaceMarks(text, func(string) string { return "" })

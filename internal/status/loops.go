@@ -23,7 +23,7 @@ func (j *judge) readLoops() (watching state.Loop) {
 		who := describe(loop)
 		switch {
 		case loop.Dead:
-			died = who + " died, and nothing follows the hooks; start it again"
+			died = who + " died, and nothing follows updates; start it again"
 			continue
 		case loop.Following && !watching.Following:
 			watching, j.Follower = loop, who+": "+loop.Activity
@@ -71,6 +71,6 @@ func (j *judge) readDocument(loop state.Loop) {
 	j.Detail = cmp.Or(j.Detail, NoHook)
 	if j.proven && !j.running && j.Seen.Version != "" && j.Seen.Version != j.Applied {
 		j.problems = append(j.problems, problem{severity: lagging, text: j.around.Settings.Metadata +
-			" is not known to have been applied, and nothing applies it; run `hpc-agent once`, set updates.configsets in the config file, or add a hook"})
+			" is not known to have been applied, and nothing applies it; run `hpc-agent once`, or set updates.configsets in the config file"})
 	}
 }

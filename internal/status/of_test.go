@@ -76,7 +76,7 @@ func TestOf(t *testing.T) {
 		},
 
 		"a pass, dated before its init": {given{setUp, hooked}, finding{State: "ok", Applied: "2"}},
-		"an init after the pass":        {given{hooked, byHand}, finding{"ok", "2", "", "", "outside the hooks"}},
+		"an init after the pass":        {given{hooked, byHand}, finding{"ok", "2", "", "", "outside an update"}},
 		"a running hook":                {given{hooked, open(state.Attempt{Target: app, Process: process})}, finding{"ok", "2", "applying", "", "hook app is running"}},
 		"a failed hook":                 {given{hooked, failed(app)}, finding{"degraded", "2", "", "hook app: broken", "has not finished"}},
 		"a failed init in a hook":       {given{hooked, open(state.Attempt{Target: inits, Hook: "app", Error: "broken"})}, finding{"degraded", "2", "", "the last update failed", ""}},

@@ -38,7 +38,7 @@ func (j *judge) readHooks(loop state.Loop) {
 	sameStack := init.Stack == oldest.Stack && slices.Contains(oldest.Resources, init.Resource)
 	sameSource := init.Document == j.around.Settings.Metadata && (init.Document != "" || sameStack)
 	if sameSource && init.Version != oldest.Applied.Version && init.Sequence > oldest.Inits {
-		j.Partial = cmp.Or(j.Partial, "cfn-init has applied version "+init.Version+" outside the hooks")
+		j.Partial = cmp.Or(j.Partial, "cfn-init has applied version "+init.Version+" outside an update")
 	}
 }
 
@@ -78,9 +78,9 @@ func (j *judge) readPass(feed state.Feed, loop state.Loop) {
 
 func (j *judge) readHook(hook state.Result) {
 	if hook.State == state.Running {
-		j.applying(hook.String())
+		j.applying(hook.Name())
 	} else if hook.Unfinished {
-		j.Partial = cmp.Or(j.Partial, hook.String()+" has not finished")
+		j.Partial = cmp.Or(j.Partial, hook.Name()+" has not finished")
 	}
 	if hook.Error != "" {
 		failure := problem{text: hook.String() + ": " + hook.Error, hook: hook.Source, sequence: hook.Attempt.Settled}
@@ -109,7 +109,7 @@ func (j *judge) readHold() {
 	if hook == "" || j.s.Hold == nil || j.s.Hold.Renewed.IsZero() || j.Detail == Applying {
 		return
 	}
-	j.Hold = "jobs are kept off this node, as " + hook + " may have left it half changed\n" +
+	j.Hold = "jobs are kept off this node, as " + state.Target{Kind: state.Hook, Source: hook}.Name() + " may have left it half changed\n" +
 		"to release it, publish a version that works, or mend the cause and run `hpc-agent retry`\n" +
 		"to let jobs use it as it is, set updates.on_failure: release"
 }

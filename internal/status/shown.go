@@ -35,7 +35,8 @@ func (v Status) shown(show func(string) string) Status {
 			failures = append(failures, text)
 		}
 	}
-	v.Error, v.Failure = join(all), join(failures)
+	v.Errors = distinct(all)
+	v.Error, v.Failure = strings.Join(v.Errors, "\n"), strings.Join(distinct(failures), "\n")
 	// A report has little room, and older failures must not take the newest one's last lines.
 	if len(failures) > 1 && len(v.Failure) > longestError {
 		newest := fault.Shorten(failures[0], longestError*4/5)
@@ -44,13 +45,12 @@ func (v Status) shown(show func(string) string) Status {
 	return v
 }
 
-// join says nothing twice, as when a failed install was the reason why init failed.
-func join(texts []string) string {
-	var lines []string
+// distinct says nothing twice, as when a failed install was the reason why init failed.
+func distinct(texts []string) (lines []string) {
 	for _, text := range texts {
 		if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, text) }) {
 			lines = append(lines, text)
 		}
 	}
-	return strings.Join(lines, "\n")
+	return lines
 }

@@ -30,6 +30,8 @@ func Details() []string { return []string{Applying, Deferred, Paused, NoHook, Go
 type Status struct {
 	// State is one of the states of a node. Error has every reason for it, the newest first.
 	State, Error string
+	// Errors are the reasons in Error.
+	Errors []string
 	// Failure is Error without the reasons for which the node is only behind.
 	Failure string
 	// Detail, if any, is what the node is doing or why it does nothing. Waiting says why an update is held.
@@ -45,7 +47,7 @@ type Status struct {
 	// Ill says that checks failed both before and after the last update. Skipped says that the node
 	// came to Applied without running anything. Neither node vouches for a version.
 	Ill, Skipped bool
-	// Follower says who follows the hooks, or why nobody does. LoopError is set if the one that should cannot.
+	// Follower says who follows updates, or why nobody does. LoopError is set if the one that should cannot.
 	Follower, LoopError string
 	// Applied is the last version that was applied in full.
 	Applied  string

@@ -162,7 +162,7 @@ func TestRetryRunsAParkedHookAndHistoryListsEveryRun(t *testing.T) {
 	n.Write("no-other", "it cannot")
 	n.Write("node.json", document("2"))
 	n.AwaitStatus("a parked hook", func(s clitest.Status) bool { return s.Hooks[0].State == "parked" })
-	assert.Contains(t, n.Expect(1, "doctor").Stdout, "Command a failed: exit status 1")
+	assert.Contains(t, n.Expect(1, "doctor").Stdout, "/commands/a (exit status 1)")
 	remove(n, "no-other")
 	n.Expect(0, "retry")
 	second := n.AwaitSettled().AppliedVersion

@@ -296,7 +296,7 @@ func TestSlurmKilledAgentPicksItsHoldUpAgain(t *testing.T) {
 		f.expectKeptOff(next)
 		n.Sh("rm /run/slow")
 		f.Equal([]string{"2"}, seen())
-		f.Regexp(`(?s)was cut off.*Action for updates.configsets succeeded.*Released`, n.Read("/var/log/cfn-hup.log"))
+		f.Regexp(`(?s)was cut off.*The update succeeded.*Released`, n.Read("/var/log/cfn-hup.log"))
 		f.Empty(f.Reservations())
 	})
 }

@@ -23,12 +23,12 @@ const wholeMessages = `[-*+=]+|-+(?:Starting build|Build complete|BUILD FAILED!|
 	`(?:Previous state not found|Path \S+ was removed|Data has changed from previous state); action for \S+ will be run|` +
 	`Action for \S+ (?:exited with \d+|was interrupted); [\w ]+|No change in path \S+ for hook \S+|Signaling \w+|` +
 	`(?:Starting|Shutting down) cfn-hup|cfn-hup processing is alive\.|Reloading the configuration|Metadata can be read again|` +
-	`(?:Following|Standing by:|Waiting for|Could not read metadata:|The action for \S+ waits:) .+|Bootstrapping|Applying the metadata|` +
+	`(?:Following|Standing by:|Waiting for|Could not read metadata:|The (?:action for \S+|update) waits:) .+|The update (?:succeeded|was interrupted)|Bootstrapping|Applying the metadata|` +
 	`(?:Keeping new jobs off this node with|Released) reservation \S+|This node has acknowledged version \S+ already`
 
 // messageStarts say what happened, before a part that may quote a command.
 const messageStarts = `Error encountered during build of \S+: (?:Command \S+ failed: exit status \d+)?|Command \S+ output:|` +
-	`Action for \S+(?: output:| exited with \d+)?|Bootstrap failed:|Nothing was applied:|The pass did not finish:|Did not finish:`
+	`Action for \S+(?: output:| exited with \d+)?|The update failed:|Bootstrap failed:|Nothing was applied:|The pass did not finish:|Did not finish:`
 
 // outline keeps the time and level of each entry of a log, and the messages that are known to be safe.
 func outline(log string) string {

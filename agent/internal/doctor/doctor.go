@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -31,7 +32,12 @@ type Check struct {
 	State  string `json:"state"`
 	Detail string `json:"detail"`
 	Fix    string `json:"fix,omitempty"`
+	// title stands for a Name that would mean nothing on this node.
+	title string
 }
+
+// Title is the Name for people.
+func (c Check) Title() string { return cmp.Or(c.title, c.Name) }
 
 func passed(format string, args ...any) Check {
 	return Check{State: OK, Detail: fmt.Sprintf(format, args...)}
@@ -55,7 +61,11 @@ func Examine(ctx context.Context, n *node.Node, configError error, withOutput bo
 	e := &exam{node: n}
 	n.LoadProfiles(ctx)
 	e.add("config", e.config(configError))
-	e.add("hooks", e.hookConfig())
+	follows := e.hookConfig()
+	if e.hooks.NoHookFiles || e.hooks.OnlyConfigSets() && follows.State == OK {
+		follows.title = "follows"
+	}
+	e.add("hooks", follows)
 	e.add("install", e.install(ctx))
 	e.add("disk", e.disk())
 	e.add("logs", e.logs())
@@ -85,7 +95,7 @@ func (e *exam) blocker(names ...string) (Check, bool) {
 	for _, check := range e.checks {
 		for _, name := range names {
 			if check.Name == name && check.State == Failed {
-				return skipped("mend the " + name + " check first"), true
+				return skipped("mend the " + check.Title() + " check first"), true
 			}
 		}
 	}
@@ -111,13 +121,16 @@ func (e *exam) hookConfig() Check {
 	}
 	if settings := e.node.Settings; e.hooks.NoHookFiles && settings.Metadata != "" && settings.Loop != config.Off {
 		return failed("nothing applies changes to "+settings.Metadata,
-			"set updates.configsets in the config file, or add a hook in "+dir+"; if the node is never to change, set loop: off")
+			"set updates.configsets in the config file; if the node is never to change, set loop: off")
 	} else if e.hooks.NoHookFiles {
-		return skipped("no hooks in " + dir)
+		return skipped("nothing is set to be kept up to date")
 	}
 	// A warning is a hook that never fires, which is what people come here to find.
 	if faults := fault.Strings(append(report.Errors, report.Warnings...)); len(faults) > 0 {
 		return failed(strings.Join(faults, "\n"), "correct the files in "+dir+", or the template that writes them; reading them may need root")
+	}
+	if e.hooks.OnlyConfigSets() {
+		return passed("updates.configsets: %s", strings.Join(e.node.Settings.Updates.ConfigSets, ", "))
 	}
 	return passed("%d in %s", len(e.hooks.Hooks), dir)
 }

@@ -59,7 +59,7 @@ func (e *exam) disk() Check {
 		free := space.Bavail * uint64(space.Bsize)
 		if free < enough || space.Files > 0 && space.Ffree == 0 {
 			return failed(fmt.Sprintf("%s is full: %d MiB and %d inodes are free", present, free>>20, space.Ffree),
-				"free some space; no hook runs until its state can be saved")
+				"free some space; no update runs until its state can be saved")
 		}
 		least = min(least, free)
 	}

@@ -23,7 +23,7 @@ func loop(judged status.Status) Check {
 func updates(judged status.Status) Check {
 	switch {
 	case judged.Error != "" && judged.Error != judged.LoopError:
-		return failed(judged.Error, "mend the cause, then run `hpc-agent retry`; `hpc-agent status` has the failed step's output")
+		return failed(judged.Error, "mend the cause, then run `hpc-agent retry`")
 	case judged.Waiting != "":
 		return passed("waiting: %s", judged.Waiting)
 	}

@@ -48,8 +48,8 @@ type retry struct {
 }
 
 const (
-	// dismissAdvice ends the reason for a failure that no retry can clear.
-	dismissAdvice = "to forget this failure, check the node and run `hpc-agent retry --dismiss`"
+	// DismissAdvice ends the reason for a failure that no retry can clear.
+	DismissAdvice = "to forget this failure, check the node and run `hpc-agent retry --dismiss`"
 	initUnknown   = "no record says whether it has run; `hpc-agent once` runs it"
 	loopDied      = "it died; start it again if the node is to follow updates"
 )
@@ -157,7 +157,7 @@ func (r *retry) dismiss(s *state.State) {
 // listWhatStays reports the failures that could not be redone, unless other work has mended them since.
 func (r *retry) listWhatStays(ctx context.Context) {
 	s, _ := r.node.Store.Load(ctx)
-	keep := func(work, reason string) { r.add(work, state.Failed, reason+"\n"+dismissAdvice) }
+	keep := func(work, reason string) { r.add(work, state.Failed, reason+"\n"+DismissAdvice) }
 	for _, a := range s.Attempts {
 		if obstacle, found := r.obstacles[a.String()]; found && isFailure(a) {
 			keep(a.String(), obstacle)

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/hpc-agent/hpc-agent/internal/change"
 	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
@@ -198,7 +200,9 @@ func (p *Pass) visit(ctx context.Context, item Item) error {
 	outcome := p.Engine.Run(ctx, p.watched(*due))
 	if wait := outcome.Wait; wait.For != "" {
 		p.wait = cmp.Or(p.wait, wait)
-		if wait != p.last.Wait {
+		if wait != p.last.Wait && a.Source == state.ConfigSetsHook {
+			p.node.Logs.Hup.Infof("The update waits: %s", wait.Reason)
+		} else if wait != p.last.Wait {
 			p.node.Logs.Hup.Infof("The action for %s waits: %s", a.Source, wait.Reason)
 		}
 		return nil
@@ -266,6 +270,10 @@ func (p *Pass) intact(s *state.State) bool {
 
 func (p *Pass) log(ctx context.Context, a state.Attempt, failure error) {
 	log := p.node.Logs.Hup.With("hook", a.Source)
+	if a.Source == state.ConfigSetsHook {
+		logUpdate(log, a, failure)
+		return
+	}
 	next := "will retry on next iteration"
 	if p.Backoff.MaxRetries > 0 && a.Failures > p.Backoff.MaxRetries {
 		next = "it has used up max_retries, and waits for new metadata"
@@ -288,6 +296,19 @@ func (p *Pass) log(ctx context.Context, a state.Attempt, failure error) {
 	}
 	if ran && exit.Tail != "" {
 		log.Warnf("Action for %s output: %s", a.Source, exit.Tail)
+	}
+}
+
+// logUpdate is log for updates.configsets, which Python's cfn-hup has no words for.
+func logUpdate(log *zap.SugaredLogger, a state.Attempt, failure error) {
+	switch {
+	case failure == nil && a.AwaitsReboot():
+	case failure == nil:
+		log.Info("The update succeeded")
+	case a.CutOff:
+		log.Warn("The update was interrupted")
+	default:
+		log.Warnf("The update failed: %s", state.Explain(failure.Error()))
 	}
 }
 

@@ -131,6 +131,14 @@ func (a *action) command(exchange node.Exchange) proc.Command {
 }
 
 func (a *action) announce() {
+	if a.hook.Name != state.ConfigSetsHook {
+		a.announceHook()
+	}
+	a.log.Infof("Applying version %s", a.Reading.Version)
+}
+
+// announceHook has the words of Python's cfn-hup, which people search its log for.
+func (a *action) announceHook() {
 	switch a.trigger {
 	case PostAdd:
 		a.log.Infof("Previous state not found; action for %s will be run", a.hook.Name)
@@ -140,7 +148,6 @@ func (a *action) announce() {
 		a.log.Infof("Data has changed from previous state; action for %s will be run", a.hook.Name)
 	}
 	a.log.Infof("Running action for %s", a.hook.Name)
-	a.log.Infof("Applying version %s", a.Reading.Version)
 }
 
 func (a *action) environment(exchange node.Exchange) []string {

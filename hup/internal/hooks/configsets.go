@@ -65,3 +65,8 @@ func (w within) Run(ctx context.Context, command proc.Command) error {
 	command.Tag, command.ResetScheduling = w.action.Tag, w.action.ResetScheduling
 	return w.Runner.Run(ctx, command)
 }
+
+// OnlyConfigSets reports whether the node follows updates.configsets, and has no hook of its own.
+func (c Config) OnlyConfigSets() bool {
+	return len(c.Hooks) == 1 && c.Hooks[0].Name == state.ConfigSetsHook
+}

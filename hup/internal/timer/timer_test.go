@@ -72,7 +72,7 @@ func TestASilentFailureIsShownAndParkedAfterFiveRuns(t *testing.T) {
 	n.Equal("degraded", status.State)
 	n.Contains(status.Error, "DynamoDB has version v0 for this node, not v1")
 	n.NotContains(status.Error, "earlier run")
-	n.Regexp(`(?s)v1 +failed .* hook parallelcluster-update.*FATAL: cannot mount /fsx`, n.Expect(0, "history").Stdout)
+	n.Regexp(`(?s)v1 +failed .* ParallelCluster's update.*FATAL: cannot mount /fsx`, n.Expect(0, "history").Stdout)
 	n.Contains(status.Error, "FATAL: cannot mount /fsx")
 	n.awaitFleet(`(?s)1 failed.*FATAL: cannot mount /fsx`)
 

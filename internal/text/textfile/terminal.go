@@ -24,7 +24,7 @@ func Escaped(text string) string {
 func isControl(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
 
 // Terminal returns a writer that passes text on to w Escaped. Each write must be of whole characters.
-func Terminal(w io.Writer) io.Writer { return terminal{Raw(w)} }
+func Terminal(w io.Writer) io.Writer { return terminal{raw: Raw(w)} }
 
 // Raw is the writer behind a Terminal, for a progress bar or binary data. Any other it returns as it is.
 func Raw(w io.Writer) io.Writer {
@@ -34,10 +34,18 @@ func Raw(w io.Writer) io.Writer {
 	return w
 }
 
-type terminal struct{ raw io.Writer }
+type terminal struct {
+	raw io.Writer
+	// columns is zero if nothing is folded.
+	columns int
+}
 
 func (t terminal) Write(text []byte) (int, error) {
-	if _, err := io.WriteString(t.raw, Escaped(string(text))); err != nil {
+	shown := Escaped(string(text))
+	if t.columns > 0 {
+		shown = foldLines(shown, t.columns)
+	}
+	if _, err := io.WriteString(t.raw, shown); err != nil {
 		return 0, err
 	}
 	return len(text), nil
