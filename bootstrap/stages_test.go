@@ -177,7 +177,7 @@ func TestUndeliveredSignalIsSentAfterARestart(t *testing.T) {
 	n.Cloud.Fail(fakecloud.WaitCondition, fakecloud.Deny)
 	for _, want := range []string{"failed", "ok"} {
 		loop := n.Start(line("run", "--service", "--signal", n.Cloud.URL+"/handle")...)
-		n.Eventually("the loop", func() bool { return strings.Contains(loop.Output(), "Waiting for hooks") })
+		n.Eventually("the loop", func() bool { return strings.Contains(loop.Output(), "Waiting for something to follow") })
 		assert.Equal(t, want, n.Status().State)
 		loop.Stop(syscall.SIGTERM)
 	}
@@ -276,7 +276,7 @@ func TestReloadStartsABootstrapThatWasConfiguredLater(t *testing.T) {
 	t.Parallel()
 	n := clitest.NewCloudNode(t)
 	loop := n.Start("run", "--service")
-	n.Eventually("the loop", func() bool { return strings.Contains(loop.Output(), "Waiting for hooks") })
+	n.Eventually("the loop", func() bool { return strings.Contains(loop.Output(), "Waiting for something to follow") })
 	n.Configure("init: {stack: demo, resource: Node, signal: Node}")
 	require.NoError(t, loop.Process.Signal(syscall.SIGHUP))
 	n.Expect(0, "status", "--wait")

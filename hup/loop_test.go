@@ -68,7 +68,7 @@ func TestRunWaitsForHooksAndKeepsTheLastGoodOnes(t *testing.T) {
 	n := clitest.NewCloudNode(t)
 	require.NoError(t, os.RemoveAll(n.Path("cfn")))
 	loop := run(n.Node)
-	awaitOutput(n.Node, loop, "Waiting for hooks in")
+	awaitOutput(n.Node, loop, "Waiting for something to follow")
 	assert.Zero(t, n.Cloud.Count(fakecloud.CloudFormation)+n.Cloud.Count(fakecloud.IMDS))
 	n.Main()
 	n.Hook("hook", ":")

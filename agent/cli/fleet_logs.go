@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
@@ -28,10 +29,10 @@ func (a *app) fleetLogsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(log, func(w io.Writer) {
+			return a.print(log, func(io.Writer) {
 				fmt.Fprintln(a.stderr, strings.TrimSpace(textfile.Printable(log.ID)+" failed "+moment(log.At)))
-				// Work that printed nothing has only its error to show.
-				fmt.Fprintln(w, indent(strings.TrimSuffix(cmp.Or(log.Output, log.Error), "\n"), 0))
+				// Work that printed nothing has only its error to show. Output is not folded.
+				fmt.Fprintln(a.stdout, indent(strings.TrimSuffix(cmp.Or(log.Output, state.Explain(log.Error)), "\n"), 0))
 			})
 		},
 	}

@@ -203,7 +203,7 @@ func (a *app) published(result fleet.Publication) error {
 	if len(result.InProgress) == 0 || result.Skipped {
 		return nil
 	}
-	return fmt.Errorf("CloudFormation is still working on %s, so the nodes' hooks wait; publish again when it is done",
+	return fmt.Errorf("CloudFormation is still working on %s, so the nodes wait; publish again when it is done",
 		strings.Join(result.InProgress, ", "))
 }
 

@@ -168,14 +168,11 @@ func writeNames(out io.Writer, names []string) {
 func printRollout(out io.Writer, r *fleet.Result) {
 	const shown = 10
 	for _, group := range r.Errors[:min(len(r.Errors), shown)] {
-		fmt.Fprintf(out, "Failed on %d: %s\n", len(group.Nodes), group.Error)
+		writeGroup(out, "Failed", group)
 		writeNames(out, r.Names.Of(group.Nodes))
 	}
 	if len(r.Errors) > shown {
 		fmt.Fprintf(out, "… and %d more errors (--json has them)\n", len(r.Errors)-shown)
-	}
-	if len(r.Errors) > 0 {
-		fmt.Fprintln(out, "`hpc-agent fleet logs NODE` prints more of a node's output.")
 	}
 	printLeftOut(out, r.LeftOut, r.Names)
 	switch r.Outcome {
@@ -191,6 +188,9 @@ func printRollout(out io.Writer, r *fleet.Result) {
 		fmt.Fprintf(out, "Another publish ended the rollout of %s.\n", r.Candidate)
 	default:
 		fmt.Fprintf(out, "Rollout %s in wave %d of %d: every node goes back to %s.\n", r.Outcome, r.Wave, r.Waves, r.Stable)
+	}
+	if len(r.Errors) > 0 {
+		fmt.Fprintln(out, logsAdvice)
 	}
 }
 

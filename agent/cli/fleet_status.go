@@ -14,7 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
+	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
 
 type fleetStatusFlags struct {
@@ -50,9 +52,9 @@ func (a *app) fleetStatusCommand() *cobra.Command {
 }
 
 func (a *app) fleetStatus(ctx context.Context, f fleetStatusFlags) error {
-	for i, state := range f.states {
-		if f.states[i] = strings.ToLower(state); !slices.Contains(fleet.Words(), f.states[i]) {
-			return fault.Inputf("--state: %q is not one of %s", state, strings.Join(fleet.Words(), ", "))
+	for i, word := range f.states {
+		if f.states[i] = strings.ToLower(word); !slices.Contains(fleet.Words(), f.states[i]) {
+			return fault.Inputf("--state: %q is not one of %s", word, strings.Join(fleet.Words(), ", "))
 		}
 	}
 	survey, err := a.survey(f.surveyFlags)
@@ -121,7 +123,7 @@ func printFleet(out io.Writer, status fleet.Status, all, current bool) {
 		fmt.Fprintf(out, "Stable:    %s\nCandidate: %s\n", r.Stable, r.Candidate)
 		fmt.Fprintf(out, "Wave:      %d of %d, since %s (%s)\n", r.Wave, r.Waves, r.Since.Local().Format(time.DateTime), status.Now().Sub(r.Since).Round(time.Second))
 		if len(r.Unproved) > 0 {
-			fmt.Fprintf(out, "Unproved:  %s\n", strings.Join(r.Unproved, "; "))
+			writeField(out, "Unproved", strings.Join(r.Unproved, "; "))
 		}
 		if r.Abandoned {
 			fmt.Fprintln(out, "Driver:    nobody; run the same `fleet publish` again, or `fleet abort`")
@@ -147,7 +149,8 @@ func printFleet(out io.Writer, status fleet.Status, all, current bool) {
 			for i, id := range group.Nodes {
 				names[i] = labels[id]
 			}
-			fmt.Fprintln(out, strings.TrimSuffix(fmt.Sprintf("\n%s on %d: %s", heading, len(names), group.Error), ": "))
+			fmt.Fprintln(out)
+			writeGroup(out, heading, group)
 			printNames(out, names, all)
 		}
 	}
@@ -163,6 +166,9 @@ func printFleet(out io.Writer, status fleet.Status, all, current bool) {
 		fmt.Fprintf(out, "\nNot a report, as %s:\n", group.Error)
 		printNames(out, group.Nodes, all)
 	}
+	if slices.ContainsFunc(status.Nodes, fleet.NodeStatus.Failing) {
+		fmt.Fprintln(out, "\n"+logsAdvice)
+	}
 }
 
 func printAgents(out io.Writer, agents map[string]int) {
@@ -174,10 +180,20 @@ func printAgents(out io.Writer, agents map[string]int) {
 	if len(parts) > shown {
 		parts = append(parts[:shown], "… (--json has the rest)")
 	}
-	if len(parts) > 0 {
-		fmt.Fprintf(out, "Agents:    %s\n", strings.Join(parts, ", "))
-	}
+	writeField(out, "Agents", strings.Join(parts, ", "))
 }
+
+// writeGroup heads the names of nodes with what they have in common.
+func writeGroup(out io.Writer, heading string, group fleet.ErrorGroup) {
+	heading = fmt.Sprintf("%s on %d", heading, len(group.Nodes))
+	if group.Error == "" {
+		fmt.Fprintln(out, heading)
+		return
+	}
+	textfile.Hang(out, heading+": ", state.Explain(group.Error))
+}
+
+const logsAdvice = "`hpc-agent fleet logs NODE` prints more of a node's output."
 
 // nodeLabel has the node's name, its other name, and any paths that have drifted.
 func nodeLabel(node fleet.NodeStatus) string {

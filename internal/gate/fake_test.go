@@ -131,7 +131,7 @@ func (n testNode) awaitWaiting(reason string) {
 
 // awaitRest waits until a loop has made a round and is between passes.
 func (n testNode) awaitRest() {
-	n.AwaitStatus("the loop to rest", func(s clitest.Status) bool { return strings.Contains(s.Follower, "following the hooks") })
+	n.AwaitStatus("the loop to rest", func(s clitest.Status) bool { return strings.Contains(s.Follower, "): following ") })
 }
 
 func (n testNode) report() status.Report {

@@ -42,7 +42,7 @@ var errorParts = sync.OnceValue(func() errorPatterns {
 	const (
 		lead = `(the way back failed too|the last update failed): `
 		hook = `(hook [^:\n]+): `
-		step = `([^:/\n]+/(?:packages|groups|users|sources|files|commands|services|checks)/.*?): `
+		step = `([^:/\n]+/(?:packages|groups|users|sources|files|commands|services|checks|undo|reboot)/.*?): `
 	)
 	return errorPatterns{
 		begins: regexp.MustCompile(`^(?:` + lead + `|` + hook + `|` + step + `)`),

@@ -56,7 +56,7 @@ func TestServiceIsEnabledButNotStarted(t *testing.T) {
 
 		// What the next boot does, with the config file as shipped.
 		m.sh("systemctl start multi-user.target")
-		m.await("the service to idle", func() bool { return m.property("hpc-agent", "StatusText") == "Waiting for hooks in /etc/cfn" })
+		m.await("the service to idle", func() bool { return m.property("hpc-agent", "StatusText") == "Waiting for something to follow" })
 		m.NoDirExists("/opt/parallelcluster")
 		m.Zero(m.cloud.Count(fakecloud.IMDS))
 	})

@@ -92,7 +92,7 @@ func (p Publisher) firstWave(ctx context.Context, before shared, candidate *meta
 	case before.document.Version() == candidate.Version():
 		return nil, nil
 	case len(result.InProgress) > 0:
-		result.AtOnce = "hooks wait for CloudFormation, so no wave could pass"
+		result.AtOnce = "nodes wait for CloudFormation, so no wave could pass"
 		return nil, nil
 	case staging.Survey == nil:
 		result.AtOnce = "fleet.reports is not set, so no node's word can be had"

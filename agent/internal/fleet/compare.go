@@ -154,7 +154,7 @@ func (r received) whyBehind(wanted, detail string) string {
 	case r.Applied != "" && r.Applied == wanted:
 		return ""
 	case detail == status.NoHook:
-		return "nothing applies changes; set updates.configsets, or add a hook"
+		return "nothing applies changes; set updates.configsets"
 	case detail == status.Paused:
 		return cmp.Or(r.Waiting, status.Paused)
 	case r.Applied == "":

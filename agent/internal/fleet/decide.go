@@ -109,7 +109,7 @@ func (l *look) waveObstacle(findings []finding, trying, blocked []string) (strin
 	case len(blocked) > 0 && waitsForKinds:
 		return blocked[0], 0
 	case len(l.r.Kinds) == 0 && len(unknown) > 0 && !l.r.Last():
-		return "yet to read its hooks: " + some(unknown), 0
+		return "yet to say what it follows: " + some(unknown), 0
 	}
 	return "", 0
 }

@@ -108,7 +108,7 @@ func (n *modelNode) report() status.Report {
 		r.Error = "cannot reach S3"
 	}
 	if n.applying != "" {
-		r.Detail, r.Partial = status.Applying, "hook updates.configsets is running"
+		r.Detail, r.Partial = status.Applying, "the update is running"
 	} else if n.held {
 		r.Detail, r.Waiting = status.Deferred, "waiting for job 7"
 	}

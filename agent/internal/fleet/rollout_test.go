@@ -89,7 +89,7 @@ func TestWhatCountsAsAFailure(t *testing.T) {
 			s.awaitDetail("n0", fleet.Rebooting)
 			s.silence("n0")
 		},
-		"it has lost its hooks": func(s *scripted, _ *clitest.Process) {
+		"it no longer follows the document": func(s *scripted, _ *clitest.Process) {
 			s.says("n0", status.Report{Applied: s.candidate, Seen: s.candidate, Detail: status.NoHook})
 		},
 	} {

@@ -140,7 +140,7 @@ func (l *look) judge(n *NodeStatus) (verdict, string) {
 	case r.Error != "" && !excused:
 		return failed, n.Error
 	case n.Detail == status.NoHook && n.Applied != "" && (!l.r.Everyone() || n.State == Behind): // a new node may never have had any
-		return failed, "it has lost its hooks"
+		return failed, "it no longer follows the document"
 	}
 	return l.judgeProgress(n, canary)
 }
