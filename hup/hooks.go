@@ -164,7 +164,7 @@ func (h Hooks) Stage() func(context.Context) error {
 		}
 		summary, err := h.Pass(ctx, config)
 		if err != nil {
-			return fmt.Errorf("hooks: %w", err)
+			return fmt.Errorf("updates: %w", err)
 		}
 		problems := []error{summary.Error}
 		for _, result := range summary.Results {

@@ -167,6 +167,9 @@ func (a *app) warn(text string) {
 	fmt.Fprintf(a.stderr, "warning: %s\n", a.masker.Mask(text))
 }
 
+// watched reports whether someone sees the command's progress, and has not asked for its whole log.
+func (a *app) watched() bool { return !a.verbose && textfile.Folds(a.stderr) }
+
 // console returns loggers that write to stderr only.
 func (a *app) console() *logs.Set {
 	return logs.Open(logs.Options{Verbose: a.verbose, Console: a.stderr, Masker: a.masker})

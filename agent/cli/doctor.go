@@ -38,7 +38,10 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func printChecks(w io.Writer, checks []doctor.Check) {
-	for _, check := range checks {
+	for i, check := range checks {
+		if i > 0 && check.State == doctor.Skipped && check.Detail == checks[i-1].Detail {
+			check.Detail = "as above"
+		}
 		label := fmt.Sprintf("%-8s %-11s ", check.State, textfile.Printable(check.Title()))
 		textfile.Hang(w, label, state.Explain(check.Detail))
 		if check.Fix != "" {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,11 +28,24 @@ func (a *app) historyCommand() *cobra.Command {
 			result := struct {
 				Entries []state.Entry `json:"entries"`
 			}{n.Store.History(command.Context(), n.Store.Outputs.Reveal)}
-			return a.print(result, func(w io.Writer) { printHistory(w, result.Entries, all) })
+			return a.print(result, func(w io.Writer) { printHistory(w, withoutUpdatesInits(result.Entries), all) })
 		},
 	}
 	command.Flags().BoolVar(&all, "all", false, "list more than the last 20")
 	return command
+}
+
+// withoutUpdatesInits leaves out the init that is all of an update's work. It ends just before that does.
+func withoutUpdatesInits(entries []state.Entry) (kept []state.Entry) {
+	update := state.Target{Kind: state.Hook, Source: state.ConfigSetsHook}.String()
+	for i, entry := range entries {
+		after := entries[max(i-1, 0)]
+		within := after.Work == update && after.Version == entry.Version && !entry.At.Before(after.At)
+		if !within || !strings.HasPrefix(entry.Work, string(state.Init)) {
+			kept = append(kept, entry)
+		}
+	}
+	return kept
 }
 
 func printHistory(out io.Writer, entries []state.Entry, all bool) {

@@ -22,7 +22,7 @@ func (a *app) onceCommand() *cobra.Command {
 		Example: "  hpc-agent once --stack demo --resource Node --signal Node\n  hpc-agent once --skip install --metadata node.yaml",
 		RunE: func(command *cobra.Command, _ []string) error {
 			flags.ConfigFile = a.configFile
-			run, err := start.Once(command.Context(), flags, node.Logging{Console: a.stderr, Verbose: a.verbose})
+			run, err := start.Once(command.Context(), flags, node.Logging{Console: a.stderr, Verbose: a.verbose, Brief: a.watched()})
 			result := struct {
 				State string       `json:"state"`
 				Error string       `json:"error"`

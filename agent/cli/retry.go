@@ -26,7 +26,7 @@ func (a *app) retryCommand() *cobra.Command {
 			"until --dismiss is given. An update still waits for jobs and pauses, unless\n" +
 			"--force is given. It exits 1 if any failure is left.",
 		RunE: func(command *cobra.Command, _ []string) error {
-			n, err := a.ownNode(node.Logging{Console: a.stderr, Hup: true})
+			n, err := a.ownNode(node.Logging{Console: a.stderr, Hup: true, Brief: a.watched()})
 			if err != nil {
 				return err
 			}

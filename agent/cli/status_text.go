@@ -17,14 +17,8 @@ import (
 // printStatus gives what is wrong, then how the node stands, and last what to do.
 func printStatus(out io.Writer, judged status.Status, verbose bool) {
 	writeField(out, "State", judged.State)
-	for _, text := range judged.Errors {
-		writeField(out, "Error", state.Explain(text))
-	}
-	for _, step := range judged.Run.Steps {
-		// A hook may have kept its cfn-init's words to itself.
-		if step.Error != "" && judged.Error != "" && !strings.Contains(judged.Error, step.Name) && !strings.Contains(judged.Error, step.Error) {
-			writeField(out, "Error", state.Explain(step.Name+": "+step.Error))
-		}
+	for _, text := range explainErrors(judged) {
+		writeField(out, "Error", text)
 	}
 	if judged.Undone {
 		writeField(out, "Undone", "the node has taken the failed update back")
@@ -45,6 +39,24 @@ func printStatus(out io.Writer, judged status.Status, verbose bool) {
 	if verbose {
 		printSlowest(out, judged.Run.Steps)
 	}
+}
+
+// explainErrors gives a failure once, even if both a boot and an update have met it.
+func explainErrors(judged status.Status) (explained []string) {
+	texts := slices.Clone(judged.Errors)
+	for _, step := range judged.Run.Steps {
+		// A hook may have kept its cfn-init's words to itself.
+		told := strings.Contains(judged.Error, step.Name) || strings.Contains(judged.Error, step.Error)
+		if judged.Error != "" && !told && strings.Contains(step.Name, "/") {
+			texts = append(texts, step.Name+": "+step.Error)
+		}
+	}
+	for _, text := range texts {
+		if text = state.Explain(text); !slices.Contains(explained, text) {
+			explained = append(explained, text)
+		}
+	}
+	return explained
 }
 
 // writeField leaves out one that has no value.

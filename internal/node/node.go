@@ -44,6 +44,8 @@ type Logging struct {
 	Console io.Writer
 	// Stamped gives those lines the files' format.
 	Stamped bool
+	// Brief leaves out those that are there for the sake of Python's tools.
+	Brief   bool
 	Verbose bool
 	// NoFiles is for commands that change nothing.
 	NoFiles bool
@@ -55,6 +57,7 @@ type Logging struct {
 func New(settings config.Settings, logging Logging) *Node {
 	n := &Node{Settings: settings, Masker: new(secret.Masker), Runner: proc.System{}, Files: state.In(settings.Paths)}
 	options := logs.Options{Dir: settings.Paths.Log, Verbose: logging.Verbose, Console: logging.Console, Stamped: logging.Stamped, Masker: n.Masker}
+	options.Brief = logging.Brief
 	if logging.NoFiles {
 		options.Dir = ""
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -17,6 +18,8 @@ func WorkName(work string) string {
 		return "the update"
 	case "hook " + ClusterUpdate:
 		return "ParallelCluster's update"
+	case string(HooksFeed):
+		return "updates"
 	}
 	return work
 }
@@ -24,19 +27,25 @@ func WorkName(work string) string {
 // Explain words an error for a terminal: each failure's cause, and then a line with its place. It goes by the
 // text, which is all that the history and a fleet's reports have. Any other text it returns as it is.
 func Explain(text string) string {
-	var failures []string
-	start, end := 0, 0
-	for line := range strings.Lines(text) {
-		if end > 0 && errorParts().begins.MatchString(line) {
-			failures, start = append(failures, readFailure(text[start:end-1]).String()), end
+	parts := errorParts()
+	var texts, failures []string
+	for line := range strings.SplitSeq(parts.joined.ReplaceAllString(text, "$1\n$2"), "\n") {
+		if len(texts) == 0 || parts.begins.MatchString(line) {
+			texts = append(texts, line)
+		} else {
+			texts[len(texts)-1] += "\n" + line
 		}
-		end += len(line)
 	}
-	return strings.Join(append(failures, readFailure(text[start:]).String()), "\n")
+	for _, text := range texts {
+		if explained := readFailure(text).String(); !slices.Contains(failures, explained) {
+			failures = append(failures, explained)
+		}
+	}
+	return strings.Join(failures, "\n")
 }
 
 // errorPatterns match what each layer puts before an error's cause.
-type errorPatterns struct{ begins, lead, hook, exit, build, step, command *regexp.Regexp }
+type errorPatterns struct{ begins, joined, lead, hook, exit, build, step, command *regexp.Regexp }
 
 var errorParts = sync.OnceValue(func() errorPatterns {
 	const (
@@ -46,10 +55,12 @@ var errorParts = sync.OnceValue(func() errorPatterns {
 	)
 	return errorPatterns{
 		begins: regexp.MustCompile(`^(?:` + lead + `|` + hook + `|` + step + `)`),
+		// A fleet's status has a node's failures on one line.
+		joined: regexp.MustCompile(`([^:\s]) (` + lead + `|hook \S+: (?:exit status|\S+/\S+/)|[^\s:/]+/commands/\S+: Command )`),
 		lead:   regexp.MustCompile(`^` + lead), hook: regexp.MustCompile(`^` + hook), step: regexp.MustCompile(`^` + step),
 		exit:    regexp.MustCompile(`^(exit status \d+)(?:: |\n|$)`),
-		build:   regexp.MustCompile(`(?m)^Error occurred during build: `),
-		command: regexp.MustCompile(`^(?:Command .*? failed|(test) for Command .*?): `),
+		build:   regexp.MustCompile(`Error occurred during build: `),
+		command: regexp.MustCompile(`^(?:Command .*? failed|check failed|(test) for Command .*?): `),
 	}
 })
 
@@ -67,8 +78,9 @@ func readFailure(text string) (f failure) {
 		return match[1]
 	}
 	f.lead = take(parts.lead)
-	f.hook = take(parts.hook)
-	f.exit = take(parts.exit)
+	if f.hook = take(parts.hook); f.hook != "" {
+		f.exit = take(parts.exit)
+	}
 	if at := parts.build.FindStringIndex(text); at != nil {
 		f.said, text = text[:at[0]], text[at[1]:]
 	}
@@ -83,7 +95,7 @@ func readFailure(text string) (f failure) {
 }
 
 func (f failure) String() string {
-	cause, exit := strings.TrimSuffix(f.said+f.cause, "\n"), f.exit
+	cause, exit := f.said+f.cause, f.exit
 	if f.cause == "" && exit != "" {
 		cause, exit = f.said+exit, ""
 	}
@@ -92,10 +104,8 @@ func (f failure) String() string {
 	}
 	place := cmp.Or(f.step, WorkName(f.hook))
 	switch {
-	case place == "" && exit == "":
-		return cause
 	case place == "":
-		return cause + "\n(" + exit + ")"
+		return cause
 	case exit != "":
 		place += " (" + exit + ")"
 	}

@@ -232,5 +232,5 @@ func TestVersion1BacklogAndHistoryOpenWhole(t *testing.T) {
 	status := n.Status()
 	assert.Equal(t, []string{"failed", "signalled FAILURE to demo Node: no reason was given\nb/commands/a: exit status 1", "6b1d3c0e9f2a7c44"},
 		[]string{status.State, status.Error, status.AppliedVersion})
-	assert.Regexp(t, `(?s)6b1d3c0e9f2a7c44  failed +1.5s  init other of demo Node\n +b/commands/a.* ok +0.2s  hook update`, n.Expect(0, "history").Stdout)
+	assert.Regexp(t, `(?s)6b1d3c0e9f2a7c44  failed +1.5s  init other of demo Node\n.* in b/commands/a.* ok +0.2s  hook update`, n.Expect(0, "history").Stdout)
 }

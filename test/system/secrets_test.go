@@ -57,7 +57,8 @@ func TestAnOrdinaryAccountFindsNoSecret(t *testing.T) {
 			m.await(public, func() bool {
 				_, node := m.try(asUser + "hpc-agent status")
 				_, fleet := m.try(asUser + "hpc-agent fleet status")
-				return strings.Contains(node, public) && strings.Contains(fleet, public)
+				says := func(text string) bool { return strings.Contains(strings.Join(strings.Fields(text), " "), public) }
+				return says(node) && says(fleet)
 			})
 			for _, command := range []string{"status", "history", "fleet status", "fleet logs a"} {
 				_, output := m.try("hpc-agent " + command)
@@ -69,7 +70,7 @@ func TestAnOrdinaryAccountFindsNoSecret(t *testing.T) {
 
 		mustPublish(3)
 		m.start("exec hpc-agent run --skip install")
-		awaitFailure("config/commands/join: Command join failed: exit status 3")
+		awaitFailure("exit status 3 in config/commands/join")
 		mustPublish(0)
 		m.await("the boot to be mended", func() bool {
 			code, _ := m.try("hpc-agent retry")
@@ -79,8 +80,8 @@ func TestAnOrdinaryAccountFindsNoSecret(t *testing.T) {
 
 		m.write("/root/break-hook", 0o600, "")
 		mustPublish(4)
-		awaitFailure("hook note: exit status 1")
-		awaitFailure("config/commands/join: Command join failed: exit status 4")
+		awaitFailure("exit status 1 in hook note")
+		awaitFailure("exit status 4 in config/commands/join")
 		m.sh("rm /root/break-hook")
 		mustPublish(0)
 		recovered()

@@ -15,6 +15,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 // cloud checks the way to the metadata, from the nearest link to the farthest.
@@ -170,7 +171,10 @@ func (e *exam) resources(ctx context.Context, source metadata.Source) {
 		e.add("init", check)
 	}
 	for _, h := range e.hooks.Hooks {
-		check := skip
+		check, setting, title := skip, "the hook's path", ""
+		if h.Name == state.ConfigSetsHook {
+			setting, title = "init.resource", "resource"
+		}
 		if !blocked {
 			check = passed("%s", h.Path)
 			reading, err := source.Read(ctx, h.Resource())
@@ -179,11 +183,12 @@ func (e *exam) resources(ctx context.Context, source metadata.Source) {
 				present, err = h.Finds(reading)
 			}
 			if err != nil {
-				check = failed(fmt.Errorf("hook %s: %w", h.Name, err), "correct the hook's path: it must name a resource by its logical id in this stack")
+				check = failed(fmt.Errorf("hook %s: %w", h.Name, err), "correct "+setting+": it must name a resource by its logical id in this stack")
 			} else if !present {
 				check = passed("%s holds nothing at present", h.Path)
 			}
 		}
+		check.title = title
 		e.add("resource:"+h.Name, check)
 	}
 }

@@ -64,7 +64,7 @@ func TestAFailedRolloutLeavesItsOutputUntilTheNextFailureOrAPrune(t *testing.T) 
 		}
 
 		require.Zero(t, c.publishCommand("echo hunter3; exit 8").Code)
-		c.Eventually("the next failure", func() bool { return strings.Contains(c.Run("fleet", "status").Stdout, "exit status 8: hunter3") })
+		c.Eventually("the next failure", func() bool { return strings.Contains(c.Run("fleet", "status").Stdout, "Failed on 1: hunter3") })
 		node.Stop(syscall.SIGTERM)
 		assert.Contains(t, c.report("a.json"), "config/commands/build: Command build failed: exit status 8")
 		assert.NotContains(t, c.report("a.json"), "hunter")

@@ -35,7 +35,7 @@ func TestStatusNamesWhoIsBehindAndGroupsErrors(t *testing.T) {
 		assert.Equal(t, []string{"b", "c/../c"}, status.Errors[0].Nodes)
 		timedOut := c.Expect(124, "fleet", "wait", "--nodes", "3", "--timeout", "2s")
 		assert.Contains(t, timedOut.Stderr, "1 of 3 nodes current")
-		assert.Contains(t, timedOut.Stdout, "Failed on 2: hook update: ")
+		assert.Regexp(t, "Failed on 2: .*\n +in .*hook update", timedOut.Stdout)
 		assert.Contains(t, timedOut.Stdout, "Behind on 1: it has not seen the new version yet\n  init-only")
 
 		nodes[1].Write("mended", "")

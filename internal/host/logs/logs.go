@@ -29,7 +29,9 @@ type Options struct {
 	Console io.Writer
 	// Stamped gives the console the files' format and mode, for when it is itself a file that CloudWatch reads.
 	Stamped bool
-	Masker  *secret.Masker
+	// Brief gives the console only the progress, for a command that ends by saying how it went.
+	Brief  bool
+	Masker *secret.Masker
 }
 
 // Set is the loggers of one process.
@@ -51,7 +53,9 @@ func Open(options Options) *Set {
 	console, fallback := zapcore.NewNopCore(), textfile.Terminal(os.Stderr)
 	if options.Console != nil {
 		console = &core{set.level, options.Masker, consoleSink(options.Console), nil}
-		if options.Stamped {
+		if options.Brief {
+			console = &core{set.level, options.Masker, briefSink(options.Console), nil}
+		} else if options.Stamped {
 			console = &core{set.level, options.Masker, fileSink(options.Console, ""), nil}
 			if log, isFile := textfile.Raw(options.Console).(*os.File); isFile {
 				_ = narrow(log, groupID()) // systemd creates it 0644

@@ -24,6 +24,12 @@ func Folding(w io.Writer) io.Writer {
 	return folding
 }
 
+// Folds reports whether w is from Folding, and is a screen.
+func Folds(w io.Writer) bool {
+	folding, _ := w.(terminal)
+	return folding.columns > 0
+}
+
 // Hang writes a label, and text with all its lines beginning in the column after that. The text may be a
 // command's raw output.
 func Hang(w io.Writer, label, text string) {
@@ -44,12 +50,15 @@ func Hang(w io.Writer, label, text string) {
 // leastRoom is the narrowest column that is worth folding text into.
 const leastRoom = 16
 
-// foldLines indents the rest of each long line. One that is a single word is data, such as a list of hosts.
+// foldLines indents the rest of each long line. It leaves alone one that must be copied whole: a single
+// word, such as a list of hosts, or one with a signed link.
 func foldLines(text string, columns int) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
 		words := strings.TrimLeft(line, " ")
-		if utf8.RuneCountInString(line) > columns && strings.Contains(words, " ") {
+		_, link, _ := strings.Cut(words, "://")
+		link, _, _ = strings.Cut(link, " ")
+		if utf8.RuneCountInString(line) > columns && strings.Contains(words, " ") && !strings.Contains(link, "?") {
 			margin := min(len(line)-len(words)+2, columns-leastRoom)
 			lines[i] = strings.Join(foldProse(line, columns, columns-margin), "\n"+strings.Repeat(" ", margin))
 		}
