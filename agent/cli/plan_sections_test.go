@@ -35,8 +35,8 @@ func TestAFailedCheckFailsTheInitAndStaysPrivate(t *testing.T) {
 	t.Parallel()
 	n := templateNode(t, initOf(`config: {checks: {a: {command: "echo hush; exit 3"}, b: {command: sleep 600, timeout: 50ms}, c: {command: touch $NODE/ran}}}`))
 	said := applyTemplate(n, 1).Stderr
-	assert.Contains(t, said, "config/checks/a: check failed: exit status 3")
-	assert.Contains(t, said, "config/checks/b: check failed: it did not end within 50ms")
+	assert.Contains(t, said, "hush\nin config/checks/a (exit status 3)")
+	assert.Contains(t, said, "it did not end within 50ms\nin config/checks/b")
 	assert.FileExists(t, n.Path("ran"))
 	recorded := fmt.Sprintf("%+v", n.State())
 	assert.Contains(t, recorded, "config/checks/a")
