@@ -44,9 +44,10 @@ test-system:
 test-vm:
 	go test -tags vm -count=1 -parallel 1 -timeout 60m -v -run '$(RUN)' ./test/vm/ $(VM_FLAGS)
 
-# Needs root and an idle machine. PEER_BIN names a folder with the Python tools, to measure beside ours.
+# Needs root, Open MPI and an idle machine. PEER_BIN names a folder with the Python tools, to measure beside ours.
 bench: build
 	go build -tags bench -o build/bench ./test/bench
+	build/bench -prepare
 	test/sandbox build/bench -peer '$(PEER_BIN)' $(BENCH_FLAGS)
 
 # The part under Slurm needs root and the programs that .ci/run installs.

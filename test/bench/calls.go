@@ -33,6 +33,9 @@ type call struct {
 	prepare func()
 	// prints is what a call that asks CloudFormation nothing must say.
 	prints string
+	// offline is a pass that asks CloudFormation nothing.
+	offline bool
+	env     []string
 }
 
 // side is one way of making a call.
@@ -45,12 +48,13 @@ type side struct {
 type cost struct{ cpu, wall, memory float64 }
 
 func (b *bench) calls() {
-	sides := []side{{name: "ours", bin: b.ours}, {"wide", b.ours, []string{"GOMAXPROCS=192"}}}
+	sides := []side{{name: "ours", bin: b.ours}, {"wide", b.ours, []string{"GOMAXPROCS=192"}}, {name: "released", bin: b.released}}
 	if b.peer != "" {
 		sides = append(sides, side{name: "peer", bin: b.peer})
 	}
-	fmt.Println("\n| Call | CPU ms | with GOMAXPROCS=192 | Wall ms | Peak MiB | Python CPU ms | Python wall ms | CPU ratio | Wall ratio |")
-	fmt.Println("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("\n| Call | CPU ms | with GOMAXPROCS=192 | Wall ms | Peak MiB | Last release's CPU ms | Its wall ms | Ours ÷ its CPU |" +
+		" Python CPU ms | Python wall ms | CPU ratio | Wall ratio |")
+	fmt.Println("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
 	for _, c := range []call{
 		{name: "`cfn-hup --no-daemon`, TLS", args: []string{"cfn-hup", "--no-daemon", "--verbose", "-c", b.hookDir("pass", "Node")}},
 		{name: "`cfn-signal`", args: b.tool("cfn-signal", "Node")},
@@ -59,8 +63,9 @@ func (b *bench) calls() {
 	} {
 		costs := b.compare(c, sides)
 		fmt.Printf("| %s | %.1f | %.1f | %.0f | %.1f |", c.name, costs[0].cpu, costs[1].cpu, costs[0].wall, costs[0].memory)
+		fmt.Printf(" %.1f | %.0f | %.2f |", costs[2].cpu, costs[2].wall, costs[0].cpu/costs[2].cpu)
 		if b.peer != "" {
-			fmt.Printf(" %.0f | %.0f | %.1f× | %.1f× |", costs[2].cpu, costs[2].wall, costs[2].cpu/costs[0].cpu, costs[2].wall/costs[0].wall)
+			fmt.Printf(" %.0f | %.0f | %.1f× | %.1f× |", costs[3].cpu, costs[3].wall, costs[3].cpu/costs[0].cpu, costs[3].wall/costs[0].wall)
 		}
 		fmt.Println()
 	}
@@ -107,30 +112,37 @@ func (b *bench) archives(count, members int) call {
 	for len(content) < size {
 		content = append(content, words[random.IntN(len(words))]...)
 	}
+	packed := pack(members, func(n int) (string, []byte) { return fmt.Sprint("data/", n), content[:size] })
+	config := `"sources": {` + repeat(count, func(n int) string {
+		path := fmt.Sprintf("/%d-%d.tar.gz", members, n)
+		b.cloud.Serve(path, packed)
+		return fmt.Sprintf(`"$OUT/%d": %q`, n, b.cloud.URL+path)
+	}) + `}`
+	c := b.init(fmt.Sprintf("%d × %.0f MB tar.gz", count, float64(len(packed))/1e6), config, int64(count*members*size))
+	c.slow = true
+	return c
+}
+
+// pack makes a tar.gz.
+func pack(members int, member func(n int) (name string, content []byte)) []byte {
 	var packed bytes.Buffer
 	compressor := value(gzip.NewWriterLevel(&packed, 2))
 	archive := tar.NewWriter(compressor)
 	for n := range members {
-		check(archive.WriteHeader(&tar.Header{Name: fmt.Sprint("data/", n), Mode: 0o644, Size: size}))
-		value(archive.Write(content[:size]))
+		name, content := member(n)
+		check(archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))}))
+		value(archive.Write(content))
 	}
 	check(archive.Close())
 	check(compressor.Close())
-	config := `"sources": {` + repeat(count, func(n int) string {
-		path := fmt.Sprintf("/%d-%d.tar.gz", members, n)
-		b.cloud.Serve(path, packed.Bytes())
-		return fmt.Sprintf(`"$OUT/%d": %q`, n, b.cloud.URL+path)
-	}) + `}`
-	c := b.init(fmt.Sprintf("%d × %.0f MB tar.gz", count, float64(packed.Len())/1e6), config, int64(count*members*size))
-	c.slow = true
-	return c
+	return packed.Bytes()
 }
 
 // compare interleaves the sides after one warm-up each, and returns their medians.
 func (b *bench) compare(c call, sides []side) []cost {
 	runs := b.runs
 	if c.slow {
-		runs = min(runs, 5)
+		runs = min(runs, 3)
 	}
 	samples := make([][]cost, len(sides))
 	for run := range runs + 1 {
@@ -180,7 +192,7 @@ func (b *bench) sample(c call, s side) cost {
 	// A direct child would report this big process's peak memory. A shell starts the tool and leaves it to us.
 	launch := exec.CommandContext(context.Background(), "/bin/sh",
 		append([]string{"-c", `"$@" >"$0" 2>&1 & exec echo $!`, output, filepath.Join(s.bin, c.args[0])}, c.args[1:]...)...)
-	launch.Env = slices.Concat(b.env, s.env)
+	launch.Env = slices.Concat(b.env, s.env, c.env)
 	start := time.Now()
 	pid := value(strconv.Atoi(strings.TrimSpace(string(value(launch.Output())))))
 	var status syscall.WaitStatus
@@ -194,7 +206,7 @@ func (b *bench) sample(c call, s side) cost {
 	if c.prints != "" {
 		answered = bytes.Contains(value(os.ReadFile(output)), []byte(c.prints))
 	}
-	if status != 0 || refused || !answered || sizeOf(out) != c.written {
+	if status != 0 || !c.offline && (refused || !answered) || sizeOf(out) != c.written {
 		log.Panicf("%s: %s did not do the work (status %d): %s", c.name, s.name, status, value(os.ReadFile(output)))
 	}
 	return cost{float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6, wall.Seconds() * 1e3, float64(usage.Maxrss) / 1024}

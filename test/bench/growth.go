@@ -10,13 +10,17 @@ import (
 )
 
 func (b *bench) growth() {
-	fmt.Println("\n| Input | CPU ms | at 10× | Wall ms | at 10× | Peak MiB | at 10× |\n|---|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("\n| Input | CPU ms | at 10× | Wall ms | at 10× | Peak MiB | at 10× | Growth: CPU | Wall | Memory |")
+	fmt.Println("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
 	for _, pair := range [][2]call{
+		{b.updateFiles(200), b.updateFiles(2000)},
+		{b.updateMembers(500), b.updateMembers(5000)},
+		{b.updateChecks(10), b.updateChecks(100)},
+		{b.updateKinds(10), b.updateKinds(100)},
 		{b.files(200, 50), b.files(2000, 500)},
 		{b.download(20), b.download(200)},
-		{b.archives(1, 32), b.archives(1, 320)},
+		{b.archives(1, 16), b.archives(1, 160)},
 		{b.hooks(3), b.hooks(30)},
-		{b.hooks(30), b.hooks(300)},
 		{b.reports(1000), b.reports(10_000)},
 		{b.history(100), b.history(1000)},
 		{b.document(500), b.document(5000)},
@@ -24,7 +28,8 @@ func (b *bench) growth() {
 		pair[0].slow, pair[1].slow = true, true
 		ours := []side{{name: "ours", bin: b.ours}}
 		usual, large := b.compare(pair[0], ours)[0], b.compare(pair[1], ours)[0]
-		fmt.Printf("| %s | %.0f | %.0f | %.0f | %.0f | %.1f | %.1f |\n", pair[0].name, usual.cpu, large.cpu, usual.wall, large.wall, usual.memory, large.memory)
+		fmt.Printf("| %s | %.0f | %.0f | %.0f | %.0f | %.1f | %.1f |", pair[0].name, usual.cpu, large.cpu, usual.wall, large.wall, usual.memory, large.memory)
+		fmt.Printf(" %.1f× | %.1f× | %.1f× |\n", large.cpu/usual.cpu, large.wall/usual.wall, large.memory/usual.memory)
 	}
 }
 

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/pem"
 	"flag"
@@ -22,16 +23,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/released"
 )
 
 // bench is one run's surroundings.
 type bench struct {
-	ours, peer string
-	runs       int
-	work       string
-	cloud      *fakecloud.Cloud
-	secureURL  string
-	env        []string
+	ours, released, peer string
+	runs                 int
+	work                 string
+	cloud                *fakecloud.Cloud
+	secureURL            string
+	env                  []string
 }
 
 func main() {
@@ -39,9 +41,15 @@ func main() {
 	flag.StringVar(&b.ours, "ours", "bin", "folder with hpc-agent and its four links")
 	flag.StringVar(&b.peer, "peer", "", "folder with the Python tools")
 	flag.IntVar(&b.runs, "runs", 21, "runs of each call, on each side")
-	minutes := flag.Int("minutes", 10, "how long to watch the resident loops")
-	parts := flag.String("parts", "calls,growth,journal,resident,timer", "what to measure")
+	minutes := flag.Int("minutes", 3, "how long to watch the resident loops")
+	rounds := flag.Int("rounds", 300, "polls of a shared file beside the MPI job")
+	parts := flag.String("parts", "mpi,calls,growth,journal,memory,idle", "what to measure")
+	prepare := flag.Bool("prepare", false, "only build the last release, which may need the network")
 	flag.Parse()
+	b.released = filepath.Dir(value(released.Latest.Build(context.Background(), value(os.Getwd()))))
+	if *prepare {
+		return
+	}
 	if interfaces := value(net.Interfaces()); slices.ContainsFunc(interfaces, func(i net.Interface) bool {
 		return i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0
 	}) {
@@ -50,22 +58,26 @@ func main() {
 	b.setUp()
 	defer os.RemoveAll(b.work)
 
-	fmt.Printf("%d cores of %s, %s\n", runtime.NumCPU(), field("/proc/cpuinfo", "model name"), runtime.Version())
+	fmt.Printf("%d cores of %s, %s; the last release is %s\n", runtime.NumCPU(), field("/proc/cpuinfo", "model name"), runtime.Version(), released.Latest)
 	for part := range strings.SplitSeq(*parts, ",") {
+		start := time.Now()
 		switch part {
+		case "mpi":
+			b.mpi(*rounds)
 		case "calls":
 			b.calls()
 		case "growth":
 			b.growth()
 		case "journal":
 			b.journal()
-		case "resident":
-			b.resident(*minutes)
-		case "timer":
-			b.timer(*minutes)
+		case "memory":
+			b.memory()
+		case "idle":
+			b.idle(*minutes)
 		default:
 			log.Panicf("no part called %q", part)
 		}
+		fmt.Printf("\n%s took %.0f s\n", part, time.Since(start).Seconds())
 	}
 	fmt.Printf("\nload average: %s", value(os.ReadFile("/proc/loadavg")))
 }
@@ -76,6 +88,7 @@ func (b *bench) setUp() {
 		b.peer = value(filepath.Abs(b.peer))
 	}
 	b.work = value(os.MkdirTemp("", "bench-")) // a real disk, so that fsync is paid for
+	b.released = b.linked(b.released)
 	b.cloud = fakecloud.New()
 	playSystemd()
 	check(unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
@@ -83,15 +96,29 @@ func (b *bench) setUp() {
 	// The dearest case: every poll makes a new connection and a full handshake.
 	secure := httptest.NewUnstartedServer(b.cloud)
 	secure.Config.IdleTimeout, secure.TLS = 20*time.Second, &tls.Config{SessionTicketsDisabled: true}
+	b.serveTLS(secure)
+	b.cloud.Put("Node", usualMetadata())
+}
+
+// linked is a folder with a binary under all its names.
+func (b *bench) linked(dir string) string {
+	links := value(os.MkdirTemp(b.work, "bin"))
+	for _, name := range []string{"hpc-agent", "cfn-init", "cfn-hup", "cfn-signal", "cfn-get-metadata"} {
+		check(os.Symlink(filepath.Join(dir, "hpc-agent"), filepath.Join(links, name)))
+	}
+	return links
+}
+
+// serveTLS starts the server that hookDir names, and has the tools trust it.
+func (b *bench) serveTLS(secure *httptest.Server) {
 	secure.StartTLS()
 	b.secureURL = secure.URL
 	roots := value(os.ReadFile("/etc/ssl/certs/ca-certificates.crt"))
-	bundle := b.write("roots.pem", string(roots)+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})))
+	bundle := b.write(secure.Listener.Addr().String()+".pem", string(roots)+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})))
 	b.env = []string{
 		"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/nonexistent", "LANG=C.UTF-8", "TMPDIR=" + b.work,
 		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + b.cloud.URL, "REQUESTS_CA_BUNDLE=" + bundle,
 	}
-	b.cloud.Put("Node", usualMetadata())
 }
 
 // usualMetadata is about 4 kB, like that of a ParallelCluster compute node.

@@ -17,14 +17,24 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
 )
 
-// watched is a resident process, with a resource of its own by which its polls are counted.
+// watched is a resident process.
 type watched struct {
-	name, resource string
-	pid            int
+	name  string
+	pid   int
+	polls func() int
+}
+
+func (w watched) stop() { check(syscall.Kill(w.pid, syscall.SIGKILL)) }
+
+// loopSpec is one way to run our loop. Its resource also names its folder.
+type loopSpec struct {
+	name, resource, settings string
+	env                      []string
+	// fromFile has it follow a shared file, and applied makes it keep that document's ten files on the node.
+	fromFile, applied bool
+	released          bool
 }
 
 type usage struct {
@@ -46,44 +56,96 @@ func watchdogEnv() []string {
 	return []string{"NOTIFY_SOCKET=@bench-notify", "WATCHDOG_USEC=180000000"}
 }
 
-// sleepUntilBetweenTicks lets a window begin between two ticks, and after the first of them.
-func sleepUntilBetweenTicks() {
-	time.Sleep(time.Until(time.Now().Add(90 * time.Second).Truncate(time.Minute).Add(30 * time.Second)))
-}
+// settleTime is for a new loop's first pass.
+const settleTime = 5 * time.Second
 
-func (b *bench) resident(minutes int) {
-	memory := b.memoryAfter(1000)
-	shared, bell := b.write("share/node.json", usualMetadata()), b.write("share/version", "1")
-	loops := []watched{
-		b.service("polling over TLS", "Direct", ""),
-		b.service("polling over TLS, GOMAXPROCS=192", "Wide", "", "GOMAXPROCS=192"),
-		b.service("shared file", "File", "metadata: "+shared),
-		b.service("shared file, with reports and metrics", "Watched",
-			"metadata: "+shared+"\nmetrics_file: hpc_agent.prom\nfleet: {reports: "+b.work+"/reports}"),
-		b.service("doorbell", "Bell", "fleet: {doorbell: "+bell+"}"),
+// idle watches loops side by side. What a node does every ten minutes is done once in the window, however short.
+func (b *bench) idle(minutes int) {
+	timer := make(chan string)
+	go func() { timer <- b.timer(minutes) }()
+	safety := fmt.Sprintf("fleet: {safety_interval: %dm", minutes)
+	reporting := "metrics_file: hpc_agent.prom\n" + safety + ", reports: reports}"
+	var loops []watched
+	for _, spec := range []loopSpec{
+		{name: "`run`, polling over TLS", resource: "Direct"},
+		{name: "The last release, likewise", resource: "OldDirect", released: true},
+		{name: "`run`, polling over TLS, GOMAXPROCS=192", resource: "Wide", env: []string{"GOMAXPROCS=192"}},
+		{name: "`run`, shared file", resource: "File", fromFile: true},
+		{name: "The last release, likewise", resource: "OldFile", fromFile: true, released: true},
+		{name: "`run`, shared file, with reports, metrics and drift", resource: "Watched", fromFile: true, applied: true, settings: reporting},
+		{name: "The last release, with reports and metrics", resource: "OldWatched", fromFile: true, settings: reporting, released: true},
+		{name: "`run`, doorbell", resource: "Bell", settings: safety + ", doorbell: " + b.write("share/version", "1") + "}"},
+	} {
+		loops = append(loops, b.service(spec))
 	}
 	if b.peer != "" {
 		loops = append(loops, b.pythonDaemon(), b.pythonRunner())
 	}
-	sleepUntilBetweenTicks()
+	time.Sleep(settleTime)
 	before := b.usages(loops)
 	time.Sleep(time.Duration(minutes) * time.Minute)
 	after := b.usages(loops)
 
 	perMinute := func(i int) float64 { return (after[i].cpu - before[i].cpu).Seconds() * 1e3 / float64(minutes) }
-	fmt.Printf("\n| Resident, for %d minutes | CPU ms/min | Switches/min | Polls | MiB | CPU ratio to the runner loop |\n|---|--:|--:|--:|--:|--:|\n", minutes)
+	fmt.Printf("\n| Idle, for %d minutes | CPU ms/min | Switches/min | Polls | MiB | Private MiB | CPU ratio to the runner loop |\n", minutes)
+	fmt.Println("|---|--:|--:|--:|--:|--:|--:|")
 	for i, loop := range loops {
-		fmt.Printf("| %s | %.2f | %.1f | %d | %.1f |", loop.name, perMinute(i), float64(after[i].switches-before[i].switches)/float64(minutes),
-			after[i].polls-before[i].polls, memoryOf(loop.pid).resident)
+		memory := memoryOf(loop.pid)
+		fmt.Printf("| %s | %.2f | %.1f | %d | %.1f | %.1f |", loop.name, perMinute(i), float64(after[i].switches-before[i].switches)/float64(minutes),
+			after[i].polls-before[i].polls, memory.resident, memory.private)
 		if b.peer != "" {
 			fmt.Printf(" %.0f× |", perMinute(len(loops)-1)/perMinute(i))
 		}
 		fmt.Println()
 	}
-	fmt.Printf("\nAfter 1,000 polls over TLS: %.1f MiB, of which %.1f private\n", memory.resident, memory.private)
-	if b.peer != "" {
-		python := memoryOf(loops[len(loops)-2].pid)
-		fmt.Printf("The Python daemon: %.1f MiB (%.2f×), of which %.1f private\n", python.resident, python.resident/memory.resident, python.private)
+	fmt.Print(<-timer)
+}
+
+// memory is that of loops which have long been running.
+func (b *bench) memory() {
+	fmt.Println("\n| After 1,000 polls over TLS, 10 ms apart | MiB | Private MiB |\n|---|--:|--:|")
+	for _, loop := range []watched{
+		b.service(loopSpec{name: "`run`", resource: "Fast", settings: "interval: 10ms"}),
+		b.service(loopSpec{name: "The last release", resource: "OldFast", settings: "interval: 10ms", released: true}),
+	} {
+		loop.await(1000)
+		// The heap grows and shrinks with each collection.
+		var resident, private []float64
+		for range 51 {
+			time.Sleep(20 * time.Millisecond)
+			memory := memoryOf(loop.pid)
+			resident, private = append(resident, memory.resident), append(private, memory.private)
+		}
+		loop.stop()
+		fmt.Printf("| %s | %.1f | %.1f |\n", loop.name, middle(resident), middle(private))
+	}
+}
+
+func (w watched) await(polls int) {
+	await(w.name+" to poll", func() bool { return w.polls() >= polls })
+}
+
+func await(what string, done func() bool) {
+	for start := time.Now(); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			log.Panicf("waited a minute for %s", what)
+		}
+	}
+}
+
+func (b *bench) described(resource string) func() int {
+	return func() int { return b.cloud.Described(resource) }
+}
+
+// opened counts how often a file is opened from now on.
+func opened(path string) func() int {
+	watch := value(unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC))
+	value(unix.InotifyAddWatch(watch, path, unix.IN_OPEN|unix.IN_CLOSE)) // the kernel merges like events in a row
+	seen, events := 0, make([]byte, 1<<20)
+	return func() int {
+		read, _ := unix.Read(watch, events)
+		seen += max(read, 0) / unix.SizeofInotifyEvent
+		return seen / 2
 	}
 }
 
@@ -98,28 +160,31 @@ func (b *bench) start(resource string, env []string, args ...string) int {
 }
 
 // service is ours as the unit runs it, watchdog included.
-func (b *bench) service(name, resource, settings string, env ...string) watched {
-	config := b.write(resource+"/config.yaml", "paths: {cfn: "+b.hookDir(resource, resource)+", run: run}\n"+settings)
-	env = append(env, watchdogEnv()...)
-	pid := b.start(resource, env, b.ours+"/hpc-agent", "run", "--service", "--config", config)
-	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		if summary, _ := os.ReadFile(filepath.Join(b.work, resource, "lib/hpc-agent/state.json")); strings.Contains(string(summary), `"watches"`) {
-			return watched{"`run`, " + name, resource, pid}
-		} else if time.Since(start) > time.Minute {
-			log.Panicf("%s is not following its hook", name)
-		}
+func (b *bench) service(spec loopSpec) watched {
+	resource, bin := spec.resource, b.ours
+	if spec.released {
+		bin = b.released
 	}
-}
-
-func (b *bench) memoryAfter(polls int) footprint {
-	wanted := b.cloud.Count(fakecloud.CloudFormation) + polls
-	loop := b.service("", "Fast", "interval: 10ms")
-	for b.cloud.Count(fakecloud.CloudFormation) < wanted {
-		time.Sleep(10 * time.Millisecond)
+	loop := watched{name: spec.name, polls: b.described(resource)}
+	settings, document := "paths: {cfn: cfn, run: run}\n"+spec.settings+"\n", usualMetadata()
+	files := filepath.Join(b.work, resource, "out")
+	if spec.applied {
+		settings += "updates: {configsets: [default], settle: 0}\n"
+		document = `{"AWS::CloudFormation::Init": {"config": ` + strings.ReplaceAll(document, "/etc/app", files) + `}}`
+	} else {
+		b.hookDir(resource+"/cfn", resource)
 	}
-	memory := memoryOf(loop.pid)
-	check(syscall.Kill(loop.pid, syscall.SIGKILL))
-	return memory
+	if spec.fromFile {
+		settings += "metadata: node.json\n"
+		loop.polls = opened(b.write(resource+"/node.json", document))
+	}
+	config := b.write(resource+"/config.yaml", settings)
+	loop.pid = b.start(resource, slices.Concat(spec.env, watchdogEnv()), bin+"/hpc-agent", "run", "--service", "--config", config)
+	loop.await(1)
+	if spec.applied {
+		await(spec.name+" to apply its document", func() bool { return sizeOf(files) > 0 })
+	}
+	return loop
 }
 
 func (b *bench) pythonDaemon() watched {
@@ -127,7 +192,7 @@ func (b *bench) pythonDaemon() watched {
 	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(100 * time.Millisecond) {
 		text, _ := os.ReadFile("/var/run/cfn-hup.pid")
 		if pid, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
-			return watched{"Python daemon", "Daemon", pid}
+			return watched{"Python daemon", pid, b.described("Daemon")}
 		}
 	}
 	panic("the Python daemon did not start")
@@ -136,7 +201,8 @@ func (b *bench) pythonDaemon() watched {
 // pythonRunner is ParallelCluster's loop. Its CPU time includes its children's; its other figures do not.
 func (b *bench) pythonRunner() watched {
 	const loop = `while :; do timeout 1800 "$0" --no-daemon --verbose -c "$1"; sleep 60; done`
-	return watched{"ParallelCluster's runner loop", "Runner", b.start("Runner", nil, "bash", "-c", loop, b.peer+"/cfn-hup", b.hookDir("Runner", "Runner"))}
+	pid := b.start("Runner", nil, "bash", "-c", loop, b.peer+"/cfn-hup", b.hookDir("Runner", "Runner"))
+	return watched{"ParallelCluster's runner loop", pid, b.described("Runner")}
 }
 
 func (b *bench) usages(loops []watched) []usage {
@@ -155,7 +221,7 @@ func (b *bench) usages(loops []watched) []usage {
 				usages[i].switches += count
 			}
 		}
-		usages[i].polls = b.cloud.Described(loop.resource)
+		usages[i].polls = loop.polls()
 	}
 	return usages
 }

@@ -21,13 +21,13 @@ import (
 
 // timer measures an idle node of release 3.16: our loop as the drop-in runs it, and the timer's own script.
 // What systemd spends on starting the one, and on the other's watchdog, is left out.
-func (b *bench) timer(minutes int) {
+func (b *bench) timer(minutes int) (table string) {
 	ours, settings := b.timerNode("Timer")
 	theirs, _ := b.timerNode("Script")
 	pid := b.start("Timer", watchdogEnv(), b.ours+"/hpc-agent", "run", "--timer", "--config", settings)
-	sleepUntilBetweenTicks()
+	time.Sleep(settleTime)
 
-	loop := []watched{{pid: pid}}
+	loop := []watched{{pid: pid, polls: b.described("Timer")}}
 	ticksBefore := timerTicks(ours)
 	time.Sleep(time.Second) // the answer is no part of an idle minute
 	before := b.usages(loop)[0]
@@ -43,8 +43,8 @@ func (b *bench) timer(minutes int) {
 	}
 
 	perMinute := func(cpu time.Duration) float64 { return cpu.Seconds() * 1e3 / float64(minutes) }
-	fmt.Printf("\n| Idle on ParallelCluster's trigger, for %d minutes | CPU ms/min | Switches/min | MiB | The script's CPU ms/min | CPU ratio |\n", minutes)
-	fmt.Printf("|---|--:|--:|--:|--:|--:|\n| `run --timer` | %.2f | %.1f | %.1f | %.1f | %.1f× |\n", perMinute(after.cpu-before.cpu),
+	table = fmt.Sprintf("\n| Idle on ParallelCluster's trigger, for %d minutes | CPU ms/min | Switches/min | MiB | The script's CPU ms/min | CPU ratio |\n", minutes)
+	return table + fmt.Sprintf("|---|--:|--:|--:|--:|--:|\n| `run --timer` | %.2f | %.1f | %.1f | %.1f | %.1f× |\n", perMinute(after.cpu-before.cpu),
 		float64(after.switches-before.switches)/float64(minutes), memoryOf(pid).resident, perMinute(script), float64(script)/float64(after.cpu-before.cpu))
 }
 

@@ -3,6 +3,7 @@ package released
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -38,22 +39,43 @@ func (r Release) File(t testing.TB, path string) string {
 func (r Release) Binary(t testing.TB) string {
 	t.Helper()
 	r.require(t)
-	top := clitest.Top(t)
-	dir := filepath.Join(top, "build", "released", string(r))
-	require.NoError(t, os.MkdirAll(dir, 0o755))
-	lock := flock.New(filepath.Join(dir, ".lock"))
-	require.NoError(t, lock.Lock())
-	defer lock.Close()
-	binary := filepath.Join(dir, "hpc-agent")
-	if _, err := os.Stat(binary); err == nil {
-		return binary
-	}
-	source := t.TempDir()
-	clitest.Tool(t, top, "git", "archive", "--output", filepath.Join(source, "tree.tar"), string(r))
-	clitest.Tool(t, source, "tar", "-xf", "tree.tar")
-	clitest.Tool(t, source, "go", "build", "-ldflags=-s -w", "-o", binary+".partial", "./cmd/hpc-agent")
-	require.NoError(t, os.Rename(binary+".partial", binary))
+	binary, err := r.Build(t.Context(), clitest.Top(t))
+	require.NoError(t, err)
 	return binary
+}
+
+// Build is Binary outside a test. Top is the checkout.
+func (r Release) Build(ctx context.Context, top string) (binary string, err error) {
+	dir := filepath.Join(top, "build", "released", string(r))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	lock := flock.New(filepath.Join(dir, ".lock"))
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	binary = filepath.Join(dir, "hpc-agent")
+	if _, err := os.Stat(binary); err == nil {
+		return binary, nil
+	}
+	source, err := os.MkdirTemp("", "released-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(source)
+	for _, args := range [][]string{
+		{"git", "-C", top, "archive", "--output", filepath.Join(source, "tree.tar"), string(r)},
+		{"tar", "-xf", "tree.tar"},
+		{"go", "build", "-ldflags=-s -w", "-o", binary + ".partial", "./cmd/hpc-agent"},
+	} {
+		cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+		cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-trimpath -buildvcs=false", "GOWORK=off")
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("%q: %w\n%s", args, err, output)
+		}
+	}
+	return binary, os.Rename(binary+".partial", binary)
 }
 
 // require skips the test in a shallow clone or a source archive, which only CI may not use.
