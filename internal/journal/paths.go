@@ -146,7 +146,15 @@ func (j *Journal) covers(w Write) bool {
 	if !j.claimed[w.Path] || len(e.Claims) == 0 || e.Claims[len(e.Claims)-1] != w.Claim {
 		return false
 	}
-	return w.Same || !j.lacksImage(e) && e.Left == nil && (w.Backup == "" || w.Backup == e.Backup)
+	return w.Same || !j.lacksImage(e) && e.Left == nil && (w.Backup == e.Backup || !w.leavesBackup())
+}
+
+func (w Write) leavesBackup() bool {
+	if w.Backup == "" {
+		return false
+	}
+	found, _, err := look(w.Path)
+	return err != nil || !found.absent()
 }
 
 func (j *Journal) lacksImage(e entry) bool {
