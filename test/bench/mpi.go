@@ -34,7 +34,9 @@ type round struct {
 type series struct {
 	name   string
 	rounds []round
-	cpu    time.Duration
+	// polls is fewer than the rounds if a tick was missed.
+	polls int
+	cpu   time.Duration
 }
 
 // mpi measures what a tightly coupled job loses to one poll.
@@ -44,7 +46,7 @@ func (b *bench) mpi(rounds int) {
 	end := b.startJob()
 	time.Sleep(time.Second)
 	all := []series{
-		{name: "Nothing: the method's own noise", rounds: awaitRounds(schedule.Schedule{Interval: roundTime}, rounds/3)},
+		{name: "Nothing: the method's own noise", rounds: awaitRounds(schedule.Schedule{Interval: roundTime}, rounds/3), polls: rounds / 3},
 		closing.polls("`run`, a shared file", "JobFile", true, rounds),
 		closing.polls("`run`, the API over TLS", "JobAPI", false, rounds*2/3),
 	}
@@ -55,12 +57,12 @@ func (b *bench) mpi(rounds int) {
 	steps := end()
 
 	step := steps.step()
-	fmt.Printf("\n| Beside an MPI job with steps of %d µs | Rounds | Job's loss, ms | ± (95%%) | Poller's CPU ms | Python's least ÷ our most |\n", step.Microseconds())
+	fmt.Printf("\n| Beside an MPI job with steps of %d µs | Polls | Job's loss, ms | ± (95%%) | Poller's CPU ms | Python's least ÷ our most |\n", step.Microseconds())
 	fmt.Println("|---|--:|--:|--:|--:|--:|")
 	python, pythonMargin := all[len(all)-1].loss(steps, step)
 	for _, s := range all {
 		mean, margin := s.loss(steps, step)
-		fmt.Printf("| %s | %d | %.3f | %.3f | %.2f |", s.name, len(s.rounds), mean, margin, s.cpu.Seconds()*1e3/float64(len(s.rounds)))
+		fmt.Printf("| %s | %d | %.3f | %.3f | %.2f |", s.name, s.polls, mean, margin, s.cpu.Seconds()*1e3/float64(s.polls))
 		if b.peer != "" && s.cpu > 0 && mean != python {
 			fmt.Printf(" %.0f× |", (python-pythonMargin)/(mean+margin))
 		}
@@ -102,15 +104,12 @@ func (b *bench) polls(name, resource string, fromFile bool, count int) series {
 	awaitRounds(ticks, 15) // its first pass
 	cpu, polls := cpuClock(loop.pid), loop.polls()
 	rounds := awaitRounds(ticks, count)
-	if made := loop.polls() - polls; made < count-count/50 {
-		log.Panicf("%s made %d polls in %d rounds; is the machine idle?", name, made, count)
-	}
-	return series{name, rounds, cpuClock(loop.pid) - cpu}
+	return series{name, rounds, min(loop.polls()-polls, count), cpuClock(loop.pid) - cpu}
 }
 
 // pythonPolls are those of ParallelCluster's runner loop.
 func (b *bench) pythonPolls(count int) series {
-	s := series{name: "Python's `cfn-hup --no-daemon`"}
+	s := series{name: "Python's `cfn-hup --no-daemon`", polls: count}
 	b.cloud.Put("JobPython", usualMetadata())
 	dir := b.hookDir("JobPython", "JobPython")
 	for i := range count + 1 {
@@ -140,5 +139,5 @@ func (s series) loss(steps timeline, step time.Duration) (mean, margin float64) 
 	}
 	n := float64(len(s.rounds))
 	const student = 2.2 // enough from 12 rounds on
-	return sum / n, student * math.Sqrt((squares-sum*sum/n)/(n-1)/n)
+	return sum / float64(s.polls), student * math.Sqrt((squares-sum*sum/n)/(n-1)*n) / float64(s.polls)
 }
