@@ -101,7 +101,8 @@ func (b *bench) polls(name, resource string, fromFile bool, count int) series {
 	loop := b.service(loopSpec{name: name, resource: resource, fromFile: fromFile, settings: "interval: " + roundTime.String()})
 	defer loop.stop()
 	ticks := schedule.Schedule{Interval: roundTime, Spread: !fromFile, Node: fakecloud.InstanceID}
-	awaitRounds(ticks, 15) // its first pass
+	time.Sleep(settleTime)
+	awaitRounds(ticks, 1)
 	cpu, polls := cpuClock(loop.pid), loop.polls()
 	rounds := awaitRounds(ticks, count)
 	return series{name, rounds, min(loop.polls()-polls, count), cpuClock(loop.pid) - cpu}

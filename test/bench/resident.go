@@ -31,7 +31,9 @@ func (w watched) stop() { check(syscall.Kill(w.pid, syscall.SIGKILL)) }
 // loopSpec is one way to run our loop. Its resource also names its folder.
 type loopSpec struct {
 	name, resource, settings string
-	env                      []string
+	// fleet has keys of that section, beside safety_interval.
+	fleet string
+	env   []string
 	// fromFile has it follow a shared file, and applied makes it keep that document's ten files on the node.
 	fromFile, applied bool
 	released          bool
@@ -56,49 +58,83 @@ func watchdogEnv() []string {
 	return []string{"NOTIFY_SOCKET=@bench-notify", "WATCHDOG_USEC=180000000"}
 }
 
-// settleTime is for a new loop's first pass.
+// settleTime is for a new loop's first pass. Its timeout is shorter, as until then it looks for a slurmd
+// on a machine that has Slurm's commands.
 const settleTime = 5 * time.Second
 
-// idle watches loops side by side. What a node does every ten minutes is done once in the window, however short.
+// safetyMinutes is the default of fleet.safety_interval.
+const safetyMinutes = 10
+
+// idleRow is one loop, or two: what a node does each safety_interval is the difference between its loop,
+// which never does that, and a twin that does it once in the window.
+type idleRow struct{ loop, twin watched }
+
+// idle watches loops side by side.
 func (b *bench) idle(minutes int) {
 	timer := make(chan string)
 	go func() { timer <- b.timer(minutes) }()
-	safety := fmt.Sprintf("fleet: {safety_interval: %dm", minutes)
-	reporting := "metrics_file: hpc_agent.prom\n" + safety + ", reports: reports}"
+	rows := b.idleRows(minutes)
+	time.Sleep(settleTime)
 	var loops []watched
+	for _, row := range rows {
+		loops = append(loops, row.loop, row.twin)
+	}
+	before := b.usages(loops)
+	time.Sleep(time.Duration(minutes) * time.Minute)
+	after := b.usages(loops)
+
+	perMinute := func(row int, of func(usage) float64) float64 {
+		loop, twin := of(after[2*row])-of(before[2*row]), of(after[2*row+1])-of(before[2*row+1])
+		return loop/float64(minutes) + (twin-loop)/safetyMinutes
+	}
+	cpu := func(u usage) float64 { return u.cpu.Seconds() * 1e3 }
+	fmt.Printf("\n| Idle, for %d minutes | CPU ms/min | Switches/min | Polls/min | MiB | Private MiB | CPU ratio to the runner loop |\n", minutes)
+	fmt.Println("|---|--:|--:|--:|--:|--:|--:|")
+	for i, row := range rows {
+		memory := memoryOf(row.twin.pid)
+		fmt.Printf("| %s | %.2f | %.1f | %.2f | %.1f | %.1f |", row.loop.name, perMinute(i, cpu),
+			perMinute(i, func(u usage) float64 { return float64(u.switches) }), perMinute(i, func(u usage) float64 { return float64(u.polls) }),
+			memory.resident, memory.private)
+		if b.peer != "" {
+			fmt.Printf(" %.0f× |", perMinute(len(rows)-1, cpu)/perMinute(i, cpu))
+		}
+		fmt.Println()
+	}
+	fmt.Print(<-timer)
+}
+
+func (b *bench) idleRows(minutes int) (rows []idleRow) {
+	const metrics, reports = "metrics_file: hpc_agent.prom", "reports: reports"
 	for _, spec := range []loopSpec{
 		{name: "`run`, polling over TLS", resource: "Direct"},
 		{name: "The last release, likewise", resource: "OldDirect", released: true},
 		{name: "`run`, polling over TLS, GOMAXPROCS=192", resource: "Wide", env: []string{"GOMAXPROCS=192"}},
 		{name: "`run`, shared file", resource: "File", fromFile: true},
 		{name: "The last release, likewise", resource: "OldFile", fromFile: true, released: true},
-		{name: "`run`, shared file, with reports, metrics and drift", resource: "Watched", fromFile: true, applied: true, settings: reporting},
-		{name: "The last release, with reports and metrics", resource: "OldWatched", fromFile: true, settings: reporting, released: true},
-		{name: "`run`, doorbell", resource: "Bell", settings: safety + ", doorbell: " + b.write("share/version", "1") + "}"},
+		{name: "`run`, shared file, with reports, metrics and drift", resource: "Watched", fromFile: true, applied: true, settings: metrics, fleet: reports},
+		{name: "The last release, with reports and metrics", resource: "OldWatched", fromFile: true, settings: metrics, fleet: reports, released: true},
+		{name: "`run`, doorbell", resource: "Bell", fleet: "doorbell: " + b.write("share/version", "1")},
 	} {
-		loops = append(loops, b.service(spec))
+		every := func(safety string) watched {
+			own := spec
+			own.resource += safety
+			own.settings += "\nfleet: {safety_interval: " + safety + ", " + spec.fleet + "}"
+			return b.service(own)
+		}
+		loop := every("1000h")
+		row := idleRow{loop, loop}
+		if spec.fleet != "" {
+			row.twin = every(fmt.Sprint(minutes, "m"))
+		}
+		rows = append(rows, row)
 	}
 	if b.peer != "" {
-		loops = append(loops, b.pythonDaemon(), b.pythonRunner())
-	}
-	time.Sleep(settleTime)
-	before := b.usages(loops)
-	time.Sleep(time.Duration(minutes) * time.Minute)
-	after := b.usages(loops)
-
-	perMinute := func(i int) float64 { return (after[i].cpu - before[i].cpu).Seconds() * 1e3 / float64(minutes) }
-	fmt.Printf("\n| Idle, for %d minutes | CPU ms/min | Switches/min | Polls | MiB | Private MiB | CPU ratio to the runner loop |\n", minutes)
-	fmt.Println("|---|--:|--:|--:|--:|--:|--:|")
-	for i, loop := range loops {
-		memory := memoryOf(loop.pid)
-		fmt.Printf("| %s | %.2f | %.1f | %d | %.1f | %.1f |", loop.name, perMinute(i), float64(after[i].switches-before[i].switches)/float64(minutes),
-			after[i].polls-before[i].polls, memory.resident, memory.private)
-		if b.peer != "" {
-			fmt.Printf(" %.0f× |", perMinute(len(loops)-1)/perMinute(i))
+		for _, loop := range []watched{b.pythonDaemon(), b.pythonRunner()} {
+			loop.await(1)
+			rows = append(rows, idleRow{loop, loop})
 		}
-		fmt.Println()
 	}
-	fmt.Print(<-timer)
+	return rows
 }
 
 // memory is that of loops which have long been running.
@@ -166,7 +202,7 @@ func (b *bench) service(spec loopSpec) watched {
 		bin = b.released
 	}
 	loop := watched{name: spec.name, polls: b.described(resource)}
-	settings, document := "paths: {cfn: cfn, run: run}\n"+spec.settings+"\n", usualMetadata()
+	settings, document := "timeout: 4s\npaths: {cfn: cfn, run: run}\n"+spec.settings+"\n", usualMetadata()
 	files := filepath.Join(b.work, resource, "out")
 	if spec.applied {
 		settings += "updates: {configsets: [default], settle: 0}\n"

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 	"os/exec"
 	"strings"
 )
@@ -15,6 +16,7 @@ import (
 func (b *bench) update(name string, written int, init func(size int) string) call {
 	config := b.write("update/config.yaml", "node_id: a\nmetadata: node.json\npaths: {cfn: cfn, chef: chef}\n"+
 		"updates: {configsets: [default, $queue], settle: 0}\nfleet: {reports: reports}\n")
+	check(os.MkdirAll(b.work+"/update/cfn", 0o755))
 	b.write("update/chef/dna.json", `{"cluster": {"node_type": "ComputeFleet", "scheduler_queue_name": "q0"}}`)
 	document := func(size int) string {
 		return `{"AWS::CloudFormation::Init": {` + strings.ReplaceAll(init(size), "$OUT", b.work+"/out") + `}}`
