@@ -172,7 +172,7 @@ func (b *bench) compare(c call, sides []side) []cost {
 
 func (b *bench) sample(c call, s side) cost {
 	out := filepath.Join(b.work, "out")
-	check(os.RemoveAll(out))
+	b.setAside(out)
 	for folder, own := range map[string]string{
 		"/var/lib": filepath.Join(b.work, s.name, "lib"), "/var/log": filepath.Join(b.work, s.name, "log"),
 		"/run/hpc-agent": "/run/bench-" + s.name, // it has a copy of the state
@@ -210,6 +210,14 @@ func (b *bench) sample(c call, s side) cost {
 		log.Panicf("%s: %s did not do the work (status %d): %s", c.name, s.name, status, value(os.ReadFile(output)))
 	}
 	return cost{float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6, wall.Seconds() * 1e3, float64(usage.Maxrss) / 1024}
+}
+
+// setAside deletes only what is large, as ext4 is slow to make files just after many were deleted.
+func (b *bench) setAside(dir string) {
+	const large = 10_000_000
+	if sizeOf(dir) > large || os.Rename(dir, filepath.Join(value(os.MkdirTemp(b.work, "used")), "old")) != nil {
+		check(os.RemoveAll(dir))
+	}
 }
 
 func sizeOf(dir string) (total int64) {

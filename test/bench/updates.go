@@ -14,7 +14,8 @@ import (
 // update is a whole pass that takes a booted node from one document to the next: journal, flushes, checks and report.
 // Init gives the members of AWS::CloudFormation::Init for a version, whose files have that many bytes each.
 func (b *bench) update(name string, written int, init func(size int) string) call {
-	config := b.write("update/config.yaml", "node_id: a\nmetadata: node.json\npaths: {cfn: cfn, chef: chef}\n"+
+	// The state is on the mount that has the files, as on a node, so that the journal can keep them by links.
+	config := b.write("update/config.yaml", "node_id: a\nmetadata: node.json\npaths: {cfn: cfn, chef: chef, state: node/lib, run: node/run}\n"+
 		"updates: {configsets: [default, $queue], settle: 0}\nfleet: {reports: reports}\n")
 	check(os.MkdirAll(b.work+"/update/cfn", 0o755))
 	b.write("update/chef/dna.json", `{"cluster": {"node_type": "ComputeFleet", "scheduler_queue_name": "q0"}}`)
@@ -24,7 +25,7 @@ func (b *bench) update(name string, written int, init func(size int) string) cal
 	old, next := document(100), document(200)
 	env := []string{"HPC_AGENT_CONFIG=" + config}
 	return call{name: "An update of " + name, args: []string{"cfn-hup", "--no-daemon"}, env: env, written: int64(written), offline: true, prepare: func() {
-		forgetState()
+		b.setAside(b.work + "/update/node")
 		b.write("update/node.json", old)
 		boot := exec.CommandContext(context.Background(), b.ours+"/hpc-agent", "once", "--skip", "install")
 		boot.Env = append(env, b.env...)
