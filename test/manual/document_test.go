@@ -121,9 +121,9 @@ func TestExamplesOfCommandsAndChecks(t *testing.T) {
 func TestExampleOfUndo(t *testing.T) {
 	n := newFollower(t)
 	n.update(n.example("undo"), "ok")
-	assert.FileExists(t, n.Path("root/etc/nologin"))
+	assert.DirExists(t, n.Path("root/srv/cache"))
 	n.update(otherConfig, "ok")
-	assert.NoFileExists(t, n.Path("root/etc/nologin"))
+	assert.NoDirExists(t, n.Path("root/srv/cache"))
 }
 
 // rebootFor publishes sections that need a reboot, and plays it.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/cli"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/manualtest"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 )
 
@@ -38,6 +39,25 @@ func TestCommandsShownWork(t *testing.T) {
 			n.Expect(0, strings.Fields(line[1])...)
 		}
 	}
+}
+
+func TestTheFirstFleetsQueueSettingsAreValid(t *testing.T) {
+	t.Parallel()
+	cluster := `Region: us-east-1
+Image: {Os: alinux2023}
+HeadNode: {InstanceType: c5.large, Networking: {SubnetId: subnet-12345678}}
+Scheduling:
+  Scheduler: slurm
+  SlurmQueues:
+    - Name: queue1
+      ComputeResources: [{Name: c5, InstanceType: c5.large}]
+      Networking: {SubnetIds: [subnet-12345678]}
+`
+	for line := range strings.Lines(manualtest.Page(read(t, "docs/adopting.md")).Example(t, "4. Bring the nodes in")) {
+		cluster += "      " + line
+	}
+	n := clitest.NewNode(t)
+	n.Expect(0, "cluster", "validate", "demo", "--file", n.Write("cluster.yaml", cluster))
 }
 
 func TestEveryCommandAndSettingIsListed(t *testing.T) {
