@@ -56,7 +56,6 @@ func TestManualsFirstFleet(t *testing.T) {
 		m.Equal("1", m.sh("grep -l exprot /var/log/cfn-init-cmd.log /srv/second/log/cfn-init-cmd.log | wc -l"))
 
 		// The README shows this output. Hosts have other names there, which moves the line breaks.
-		m.Log(output)
 		plain := func(text string) string {
 			text = regexp.MustCompile(`\b(second|queue1-st-c5-1|`+m.sh("hostname")+`)\b`).ReplaceAllString(text, "HOST")
 			return strings.Join(strings.Fields(text), " ")
