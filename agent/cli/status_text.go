@@ -35,7 +35,9 @@ func printStatus(out io.Writer, judged status.Status, verbose bool) {
 	}
 	writeField(out, "Follower", judged.Follower)
 	writeField(out, "Last poll", moment(judged.LastPoll))
-	writeField(out, "Next", judged.Next())
+	for _, step := range judged.Next() {
+		writeField(out, "Next", step)
+	}
 	if verbose {
 		printSlowest(out, judged.Run.Steps)
 	}
