@@ -18,7 +18,7 @@ import (
 func (l *loop) followHooks(ctx context.Context) time.Duration {
 	both := []*task{&l.cluster, &l.site}
 	// An empty feed has no rounds, but the site's also stands for a node without hooks.
-	if len(l.config.Of(state.ClusterHookFeed)) == 0 && !l.cluster.running() {
+	if !l.config.Has(state.ClusterHookFeed) && !l.cluster.running() {
 		both = both[1:]
 	}
 	if slices.ContainsFunc(both, func(t *task) bool { return t.due(l.interval()) }) {
@@ -105,7 +105,7 @@ func (l *loop) freeTasks() (free []*task) {
 		}
 		switch {
 		case t.running():
-		case len(l.config.Of(t.feed)) == 0:
+		case !l.config.Has(t.feed):
 			t.forced, t.pollError, t.passError = false, "", ""
 			t.rest(untilWoken)
 		case reason != "":
@@ -202,14 +202,14 @@ func (l *loop) monitorWait(ctx context.Context) time.Duration {
 		return untilWoken
 	}
 	due, again := l.monitor.Due(ctx, l.state)
-	l.site.forced = l.site.forced || due && len(l.config.Of(state.HooksFeed)) > 0
+	l.site.forced = l.site.forced || due && l.config.Has(state.HooksFeed)
 	return again
 }
 
 // monitorPause is monitorWait for ParallelCluster's own hook, which waits only for a pause, and never for a site's hook.
 func (l *loop) monitorPause() time.Duration {
 	t := &l.cluster
-	if !l.standing.Following || t.running() || len(l.config.Of(t.feed)) == 0 {
+	if !l.standing.Following || t.running() || !l.config.Has(t.feed) {
 		return untilWoken
 	}
 	wait := l.state.Passes[t.feed].Wait

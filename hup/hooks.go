@@ -142,7 +142,7 @@ func (h Hooks) Forget(ctx context.Context) { h.forgetAllBut(ctx, Config{}) }
 func (h Hooks) forgetAllBut(ctx context.Context, config Config) {
 	s, _ := h.node.Store.Load(ctx)
 	for _, name := range state.HookFeeds() {
-		if last := s.Passes[name]; len(config.Of(name)) == 0 && (len(last.Watches) > 0 || last.Error != "") {
+		if last := s.Passes[name]; !config.Has(name) && (len(last.Watches) > 0 || last.Error != "") {
 			feed.Forget(ctx, h.node, name)
 		}
 	}

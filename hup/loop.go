@@ -256,7 +256,7 @@ func (l *loop) ended(ctx context.Context, t *task) {
 	if t == &l.cluster && !l.site.busySince.IsZero() {
 		l.site.rest(0) // it has waited for this pass
 	}
-	if len(l.config.Of(t.feed)) == 0 {
+	if !l.config.Has(t.feed) {
 		ForNode(l.Node).forgetAllBut(ctx, l.config.Config) // its hooks were removed during the pass, which held the lock
 	}
 }

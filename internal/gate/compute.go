@@ -19,9 +19,9 @@ func ComputeNode(settings config.Settings, s state.State) bool {
 
 // HasJob reports whether a step of a Slurm job runs here. It costs one listing of a folder, and so misses
 // an allocation between its steps.
-func HasJob(settings config.Settings, s state.State) bool {
+func HasJob(settings config.Settings, known state.Slurm) bool {
 	usual := filepath.Join(filepath.Dir(settings.Paths.State), "spool/slurmd")
-	return slurm.Steps{Dir: cmp.Or(s.Slurm.Spool, usual)}.Running()
+	return slurm.Steps{Dir: cmp.Or(known.Spool, usual)}.Running()
 }
 
 // noticeSlurm records that this is a compute node, if it has become one. On any other machine it writes nothing.

@@ -220,11 +220,11 @@ func TestHoldLastsThroughOurReboot(t *testing.T) {
 func TestHasJobGoesByLiveSteps(t *testing.T) {
 	n := newNode(t, "")
 	settings := config.Settings{Paths: config.Paths{State: filepath.Join(n.spool, "lib")}}
-	assert.False(t, gate.HasJob(settings, state.State{}))
+	assert.False(t, gate.HasJob(settings, state.Slurm{}))
 	require.NoError(t, os.MkdirAll(filepath.Join(n.spool, "spool/slurmd"), 0o755))
 	step := n.startStep("spool/slurmd/c1_7.0")
-	assert.True(t, gate.HasJob(settings, state.State{}))
+	assert.True(t, gate.HasJob(settings, state.Slurm{}))
 	step.SetUnlinkOnClose(false)
 	require.NoError(t, step.Close())
-	assert.False(t, gate.HasJob(settings, state.State{}))
+	assert.False(t, gate.HasJob(settings, state.Slurm{}))
 }

@@ -318,18 +318,14 @@ func (j *Journal) Seal(ctx context.Context) error {
 
 // Drifted lists, in order, the managed paths that are not as the last init left them. It takes no lock,
 // starts no process, and looks at no network file system. It reads a file only if nothing but its time has changed.
-// Given configs, it looks only at the paths that one of those has last written.
-func Drifted(dir string, configs ...string) ([]string, error) {
+func Drifted(dir string) ([]string, error) {
 	j := Open(dir, 0, nil)
 	if err := j.read(); err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(j.paths)), func(path string) bool {
 		e := j.paths[path]
-		if len(e.Claims) == 0 || e.Left == nil || e.Remote {
-			return true
-		}
-		if last := e.Claims[len(e.Claims)-1]; last.Foreign || len(configs) > 0 && !slices.Contains(configs, last.Config) {
+		if len(e.Claims) == 0 || e.Left == nil || e.Remote || e.Claims[len(e.Claims)-1].Foreign {
 			return true
 		}
 		now, _, err := look(path)

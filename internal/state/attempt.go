@@ -71,6 +71,9 @@ func (t Target) String() string {
 // Subject is the Source and the Resource.
 func (t Target) Subject() string { return strings.TrimSpace(t.Source + " " + t.Resource) }
 
+// Key names a hook in Values.ByKey, and in metadata_db.json.
+func (t Target) Key() string { return t.Source + "|" + t.Resource }
+
 // Is reports whether both are the same work.
 func (t Target) Is(other Target) bool {
 	return t.Kind == other.Kind && t.Source == other.Source && t.Resource == other.Resource &&
@@ -213,8 +216,13 @@ func (s *State) Open(target Target) *Attempt {
 // Drop removes the attempts that match, and tells the history nothing.
 func (s *State) Drop(matches func(Attempt) bool) { s.Attempts = slices.DeleteFunc(s.Attempts, matches) }
 
+// DropTarget is Drop for the attempts at one target.
+func (s *State) DropTarget(target Target) {
+	s.Drop(func(a Attempt) bool { return a.Is(target) })
+}
+
 // Reopen replaces the attempt at a Followed target with one that has yet to run.
 func (s *State) Reopen(target Target, move Move) {
-	s.Drop(func(a Attempt) bool { return a.Is(target) })
+	s.DropTarget(target)
 	s.Attempts = append(s.Attempts, Attempt{Target: target, Move: move})
 }

@@ -61,7 +61,7 @@ func (a Attempt) AwaitsReboot() bool { return a.Reboot.Boot != "" }
 // Suspend records an attempt that awaits a reboot. It has no outcome yet.
 func (s *State) Suspend(a Attempt) {
 	a.Process, a.Boot, a.Settled = proc.ID{}, "", s.Sequence
-	s.Drop(func(other Attempt) bool { return other.Is(a.Target) })
+	s.DropTarget(a.Target)
 	s.Attempts = append(s.Attempts, a)
 }
 

@@ -17,7 +17,7 @@ const mostFailures = 100
 func (s *State) Begin(a *Attempt, now time.Time) {
 	a.ID, a.Process, a.Begun, a.Started = cmp.Or(a.ID, rand.Text()), proc.Self(), s.Sequence, now
 	if a.Followed() {
-		s.Drop(func(other Attempt) bool { return other.Is(a.Target) })
+		s.DropTarget(a.Target)
 	}
 	s.Attempts = append(s.Attempts, *a)
 }

@@ -82,7 +82,7 @@ func (s *State) Advance(a Attempt) {
 func (s *State) LastGood() BlobID {
 	for _, watch := range s.Passes[HooksFeed].Watches {
 		if watch.Source == ConfigSetsHook {
-			return s.Values.ByKey[watch.Source+"|"+watch.Resource]
+			return s.Values.ByKey[watch.Key()]
 		}
 	}
 	return ""

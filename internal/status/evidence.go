@@ -149,5 +149,5 @@ func poweringDown(ctx context.Context, n *node.Node) bool {
 
 // hasJob looks afresh. On a node whose updates do not wait, a job makes no difference.
 func (v Status) hasJob() bool {
-	return v.slurm.Compute && v.settings.Updates.When == config.Idle && v.settings.Metadata != "" && gate.HasJob(*v.settings, state.State{Slurm: v.slurm})
+	return v.slurm.Compute && v.settings.Updates.When == config.Idle && v.settings.Metadata != "" && gate.HasJob(*v.settings, v.slurm)
 }

@@ -160,8 +160,7 @@ func (b *bench) compare(c call, sides []side) []cost {
 			for _, sample := range taken {
 				values = append(values, of(sample))
 			}
-			slices.Sort(values)
-			return values[len(values)/2]
+			return middle(values)
 		}
 		medians = append(medians, cost{
 			median(func(c cost) float64 { return c.cpu }), median(func(c cost) float64 { return c.wall }), median(func(c cost) float64 { return c.memory }),

@@ -9,10 +9,10 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/hup"
+	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
@@ -35,7 +35,7 @@ func owed(ctx context.Context, n *node.Node) bool {
 		return false
 	}
 	s, err := n.Store.Load(ctx)
-	return err == nil && s.OldLoop == nil && !s.Slurm.Started && s.Passes[state.HooksFeed].Applied.Version == "" && !gate.HasJob(n.Settings, s)
+	return err == nil && s.OldLoop == nil && !s.Slurm.Started && s.Passes[state.HooksFeed].Applied.Version == "" && !gate.HasJob(n.Settings, s.Slurm)
 }
 
 // Run is the unit that slurmd's start waits for. An error keeps slurmd down, which fails ParallelCluster's bootstrap.
@@ -127,5 +127,5 @@ func awaitDocument(ctx context.Context, n *node.Node) (_ *jsondoc.Value, err err
 
 // missing allows for S3, which refuses a missing key to a role that may not list the bucket.
 func missing(location string, err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || strings.Contains(location, "://") && errors.Is(err, fs.ErrPermission)
+	return errors.Is(err, fs.ErrNotExist) || sharedstore.IsURL(location) && errors.Is(err, fs.ErrPermission)
 }

@@ -108,7 +108,7 @@ func (p Publisher) firstWave(ctx context.Context, before shared, candidate *meta
 	r := metadata.Rollout{Stable: before.document, Candidate: candidate, Progress: metadata.Progress{Wave: 1, Since: fleet.now.UTC()}}
 	// Until its kinds are known, it must not count as the last wave.
 	r.Sizes = []int{1}
-	l := fleet.lookAt(r, newChange(r.Stable, candidate), staging.Rules, 0)
+	l := fleet.lookAt(r, newChange(r.Stable, candidate), staging.Rules)
 	live := fleet.ids(NodeStatus.Live)
 	if err := l.checkVictims(); err != nil {
 		return nil, err

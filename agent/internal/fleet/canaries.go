@@ -89,9 +89,11 @@ func (l *look) tryKinds(p *Progress) (trying []string) {
 		}
 	}
 	// The first canary goes alone, so a kind with an idle node goes before one without.
-	slices.SortStableFunc(wanting, func(a, b *metadata.Kind) int {
-		return cmp.Compare(l.spares(a.Name)[0].class, l.spares(b.Name)[0].class)
-	})
+	best := map[string]readiness{}
+	for _, kind := range wanting {
+		best[kind.Name] = l.spares(kind.Name)[0].class
+	}
+	slices.SortStableFunc(wanting, func(a, b *metadata.Kind) int { return cmp.Compare(best[a.Name], best[b.Name]) })
 	for _, kind := range wanting {
 		if atWork && !anyPassed {
 			break

@@ -31,9 +31,9 @@ type decision struct {
 }
 
 // lookAt copies the rollout, so that a decision changes nothing until it is written.
-func (s *Status) lookAt(r metadata.Rollout, c *change, rules Rules, clearFor time.Duration) *look {
+func (s *Status) lookAt(r metadata.Rollout, c *change, rules Rules) *look {
 	r.Progress = cloned(r.Progress)
-	l := &look{Rules: rules, change: c, r: r, now: s.now, clear: clearFor, byID: make(map[string]*NodeStatus, len(s.Nodes))}
+	l := &look{Rules: rules, change: c, r: r, now: s.now, byID: make(map[string]*NodeStatus, len(s.Nodes))}
 	for i := range s.Nodes {
 		// A node that has moved to another folder has two reports, of which the newer comes first.
 		if n := &s.Nodes[i]; n.follows && l.byID[n.ID] == nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
@@ -44,7 +43,7 @@ func (s shared) rollout() *metadata.Rollout {
 
 func (s shared) denied() bool { return errors.Is(s.unusable, fs.ErrPermission) }
 
-func (d *Destination) inBucket() bool { return strings.Contains(d.location, "://") }
+func (d *Destination) inBucket() bool { return sharedstore.IsURL(d.location) }
 
 // read fails only if the storage does not answer, so that a good copy may yet be there.
 func (d *Destination) read(ctx context.Context) (shared, error) {

@@ -75,7 +75,7 @@ func (d *Driver) step(ctx context.Context, result *Publication, show func(Progre
 	if len(fleet.Nodes) == 0 {
 		return false, errors.New("there are no reports in " + d.Survey.Location + "; is its share mounted?")
 	}
-	l := fleet.lookAt(*r, d.change, d.Rules, 0)
+	l := fleet.lookAt(*r, d.change, d.Rules)
 	// For a moment, a share that has gone away looks like a few nodes that have.
 	if missing := l.missingCanaries(); missing != d.missing || clearSince.IsZero() {
 		clearSince, d.missing = fleet.now, missing

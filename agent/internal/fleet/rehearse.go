@@ -57,7 +57,7 @@ func (p Publisher) Rehearse(ctx context.Context, staging Staging, atOnce bool) (
 		r.warnf("the nodes are not known: %v", err)
 		return r, nil
 	}
-	changing := r.takeKinds(fleet.lookAt(metadata.Rollout{}, newChange(before.document, document), Rules{}, 0))
+	changing := r.takeKinds(fleet.lookAt(metadata.Rollout{}, newChange(before.document, document), Rules{}))
 	if l != nil {
 		sizes = l.r.Sizes
 	}

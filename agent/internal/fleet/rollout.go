@@ -74,7 +74,7 @@ func (d *Destination) Promote(ctx context.Context, survey *Survey) (Publication,
 		if err != nil {
 			return err
 		}
-		l := fleet.lookAt(*r, newChange(r.Stable, r.Candidate), Rules{}, 0)
+		l := fleet.lookAt(*r, newChange(r.Stable, r.Candidate), Rules{})
 		l.findKinds()
 		for i := range l.r.Kinds {
 			l.r.Kinds[i].Passed = true

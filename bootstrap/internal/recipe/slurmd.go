@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 )
 
@@ -76,7 +75,7 @@ func (j *job) planFirstJobBack(paths []string) []string {
 }
 
 func (j *job) planReload() {
-	if !statefile.Exists("/run/systemd/system") || j.paths.Systemd != config.Defaults().Paths.Systemd {
+	if !j.systemdIsLive() {
 		return
 	}
 	j.add(func(ctx context.Context) error {

@@ -78,8 +78,11 @@ func (j *job) inOtherFolders() bool {
 }
 
 // timerIsLive is false in an image build, where the unit has not been written yet.
-func (j *job) timerIsLive() bool {
-	return j.paths.Systemd == config.Defaults().Paths.Systemd && statefile.Exists("/run/systemd/system") && statefile.Exists(j.paths.TimerUnit())
+func (j *job) timerIsLive() bool { return j.systemdIsLive() && statefile.Exists(j.paths.TimerUnit()) }
+
+// systemdIsLive reports whether a running systemd reads the units that this job writes.
+func (j *job) systemdIsLive() bool {
+	return j.paths.Systemd == config.Defaults().Paths.Systemd && statefile.Exists("/run/systemd/system")
 }
 
 // planTimerBack returns the job to ParallelCluster's own script. Records without a drop-in are of a run that was cut off.

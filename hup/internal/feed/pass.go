@@ -185,7 +185,7 @@ func (p *Pass) visit(ctx context.Context, item Item) error {
 			if open := s.Open(item.Target); open != nil && open.Failures > 0 {
 				s.Settle(state.Attempt{Target: item.Target, ID: open.ID, Version: p.Reading.Version, Started: store.Now()})
 			}
-			s.Drop(func(other state.Attempt) bool { return other.Is(item.Target) })
+			s.DropTarget(item.Target)
 			due.Commit(s)
 			p.editWatch(s, item.Target, func(*state.Watch) {})
 		})

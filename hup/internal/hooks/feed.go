@@ -113,12 +113,12 @@ func (r *review) item(h Hook) feed.Item {
 		}
 		log.Debugf("No change in path %s for hook %s", h.Path, h.Name)
 		r.values.set(h, current)
-		r.s.Drop(func(a state.Attempt) bool { return a.Is(h.Target()) })
+		r.s.DropTarget(h.Target())
 		return item
 	}
 	next := &action{review: r, hook: h, watched: watched, snapshot: snapshot, trigger: trigger, from: origin, to: current}
-	next.catchUp, next.onlyReboots = lacking && (open == nil || !open.Anywhere) || onlyReboots, onlyReboots
-	next.repairs, next.catchUp = repairs, next.catchUp && !repairs
+	next.onlyReboots, next.repairs = onlyReboots, repairs
+	next.catchUp = onlyReboots || !repairs && lacking && (open == nil || !open.Anywhere)
 	item.Due = next.due(open)
 	return item
 }
@@ -175,7 +175,7 @@ func (r *review) inheritAttempts() {
 		}
 		for _, heir := range r.hooks {
 			if heir.Path == open.Resource && !r.values.has(heir) && r.s.Open(heir.Target()) == nil {
-				r.s.Drop(func(a state.Attempt) bool { return a.Is(open.Target) })
+				r.s.DropTarget(open.Target)
 				r.reopenAnywhere(heir)
 			}
 		}

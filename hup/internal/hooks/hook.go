@@ -54,7 +54,7 @@ type Hook struct {
 }
 
 // Key names the hook in metadata_db.json.
-func (h Hook) Key() string { return h.Name + "|" + h.Path }
+func (h Hook) Key() string { return h.Target().Key() }
 
 // Target is the hook as the state knows it.
 func (h Hook) Target() state.Target {
@@ -86,9 +86,14 @@ func (c Config) Of(name state.Feed) []Hook {
 	return slices.DeleteFunc(slices.Clone(c.Hooks), func(h Hook) bool { return h.Target().Feed() != name })
 }
 
+// Has reports whether a feed brings any hook.
+func (c Config) Has(name state.Feed) bool {
+	return slices.ContainsFunc(c.Hooks, func(h Hook) bool { return h.Target().Feed() == name })
+}
+
 // Feeds are those that have hooks, the more urgent first.
 func (c Config) Feeds() []state.Feed {
-	return slices.DeleteFunc(state.HookFeeds(), func(name state.Feed) bool { return len(c.Of(name)) == 0 })
+	return slices.DeleteFunc(state.HookFeeds(), func(name state.Feed) bool { return !c.Has(name) })
 }
 
 // Needs say which parts of the configuration will be used. A fault in another is only a warning.

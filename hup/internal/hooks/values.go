@@ -63,7 +63,7 @@ func (v values) adopt(exported *jsondoc.Value) {
 		stored[field.Key] = v.node.Store.Blobs.Put(field.Value)
 		if err == nil && !same {
 			v.s.Drop(func(a state.Attempt) bool {
-				return a.Kind == state.Hook && !a.Running() && a.Source+"|"+a.Resource == field.Key
+				return a.Kind == state.Hook && !a.Running() && a.Key() == field.Key
 			})
 		}
 	}

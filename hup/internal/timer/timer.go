@@ -94,7 +94,9 @@ func (t *Timer) Review(in feed.Input, s *state.State) []feed.Item {
 	if s.Checkpoint.Replaces != statefile.Stamp(t.node.Files.Checkpoint) && written != s.Checkpoint.Version {
 		// ParallelCluster's own script has been at work. It leaves a blank after a failure, which mends nothing.
 		s.Checkpoint = state.Checkpoint{Version: written}
-		s.Drop(func(a state.Attempt) bool { return a.Is(item.Target) && written != "" })
+		if written != "" {
+			s.DropTarget(item.Target)
+		}
 	}
 	open := s.Open(item.Target)
 	if in.Read && (open != nil || !s.Checkpoint.Known || s.Checkpoint.Version != in.Value) {

@@ -41,22 +41,21 @@ func FailedChecks(results []StepResult) error {
 // Check runs each of the plan's checks once, as a step, and goes on after one that fails.
 // Its error is for an interruption only, which says nothing of the node's health.
 func (e Engine) Check(ctx context.Context, planned plan.Plan) ([]StepResult, error) {
-	e.fillIn()
-	e.Masker.Add(planned.Secrets...)
+	b := e.alone()
+	b.Masker.Add(planned.Secrets...)
 	var results []StepResult
-	finished := e.Finished
-	e.Finished = func(result StepResult) {
+	finished := b.Finished
+	b.Finished = func(result StepResult) {
 		results = append(results, result)
 		if finished != nil {
 			finished(result)
 		}
 	}
-	b := &build{Engine: e, log: e.Logs.Init, changes: map[plan.Change]bool{}, accounts: newAccounts(e.Runner, e.systemRoot)}
 	for _, b.config = range plan.Distinct(planned.Configs()) {
 		for _, check := range b.config.Checks {
 			err := b.step(ctx, plan.Checks, check.Name, func() (bool, error) { return false, b.check(ctx, check) })
 			if err != nil && ctx.Err() != nil {
-				return results[:len(results)-1], e.Masker.Error(err)
+				return results[:len(results)-1], b.Masker.Error(err)
 			}
 		}
 	}
@@ -120,12 +119,11 @@ func (e Engine) NeedsReboot(ctx context.Context, config *plan.Config) (bool, err
 	if config.RebootUnless == nil {
 		return false, nil
 	}
-	e.fillIn()
-	b := &build{Engine: e, log: e.Logs.Init}
+	b := e.alone()
 	command := b.prepare(*config.RebootUnless, "", nil, "")
 	passed, err := answer(b.probe(ctx, "Test for the reboot of "+config.Name, command, plan.DefaultCheckTimeout))
 	if err != nil {
-		return false, e.Masker.Error(fmt.Errorf("%s: %w", config.StepName(plan.Reboot, "unless"), err))
+		return false, b.Masker.Error(fmt.Errorf("%s: %w", config.StepName(plan.Reboot, "unless"), err))
 	}
 	return !passed, nil
 }

@@ -117,7 +117,7 @@ func (b *build) noteUnitChange(path string, changed bool) {
 // needsRestart reports whether something has changed that systemd reads only when it starts a
 // service: its unit, or its environment. A reload would leave the old ExecStart running.
 func (b *build) needsRestart(service plan.Service) bool {
-	name := strings.TrimSuffix(service.Name, ".service")
+	name := service.Unit()
 	template, _, isInstance := strings.Cut(name, "@")
 	if slices.Contains(b.changedUnits, name) || isInstance && slices.Contains(b.changedUnits, template+"@") {
 		return true

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
+	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/journal"
 )
 
@@ -26,14 +27,11 @@ func (e Engine) Undo(ctx context.Context, c plan.Command) error {
 	return b.runLogged(ctx, "Undo of Command "+c.Name, b.prepare(*c.Undo, dir, c.Env, c.RunAs))
 }
 
-// Unit is the name by which a service is known, whichever way a document spells it.
-func Unit(service plan.Service) string { return strings.TrimSuffix(service.Name, ".service") }
-
 // KeepServices tells the journal how services stand.
 func (e Engine) KeepServices(ctx context.Context, services []plan.Service) error {
 	names := make([]string, len(services))
 	for i, service := range services {
-		names[i] = Unit(service)
+		names[i] = service.Unit()
 	}
 	return e.Journal.KeepServices(ctx, names, func(name string) (found journal.ServiceState, err error) {
 		service := services[slices.Index(names, name)]
@@ -64,9 +62,10 @@ func (b *build) enabled(ctx context.Context, service plan.Service) (bool, error)
 }
 
 func (b *build) underSystemd(service plan.Service) bool {
-	booted, _ := filepath.Glob(b.systemRoot + "/run/systemd/system")
-	return len(booted) > 0 || b.controls(service).status.Args[0] == b.systemctl()
+	return b.systemdRuns() || b.controls(service).status.Args[0] == b.systemctl()
 }
+
+func (b *build) systemdRuns() bool { return statefile.Exists(b.systemRoot + "/run/systemd/system") }
 
 // Restarts is systemd's count of the times that it has restarted a service by itself, or "" if it keeps none.
 func (e Engine) Restarts(ctx context.Context, service plan.Service) string {
@@ -96,7 +95,7 @@ func (e Engine) SetService(ctx context.Context, service plan.Service) error {
 // Restart is a full one, as a reload may not drop what a removed file had set.
 func (e Engine) Restart(ctx context.Context, service plan.Service) error {
 	b := e.alone()
-	b.changedUnits = []string{Unit(service)}
+	b.changedUnits = []string{service.Unit()}
 	b.forgive(ctx, service)
 	for _, command := range b.controls(service).restart {
 		if err := b.runTool(ctx, command); err != nil {
@@ -117,7 +116,7 @@ func (b *build) forgive(ctx context.Context, service plan.Service) {
 // ReloadUnits has systemd read its units again, if it runs here.
 func (e Engine) ReloadUnits(ctx context.Context) error {
 	b := e.alone()
-	if booted, _ := filepath.Glob(b.systemRoot + "/run/systemd/system"); len(booted) == 0 {
+	if !b.systemdRuns() {
 		return nil
 	}
 	return b.runTool(ctx, tool(b.systemctl(), "daemon-reload"))

@@ -123,7 +123,7 @@ func reached(configs []*plan.Config, progress journal.Progress) []*plan.Config {
 // turnOff stops and disables what the update has turned on, and returns what is to be turned on again.
 func (m *Move) turnOff(ctx context.Context, progress journal.Progress) (starts []plan.Service) {
 	for _, service := range slices.Backward(services(reached(m.to.selected, progress))) {
-		_, before := m.journal.Service(apply.Unit(service))
+		_, before := m.journal.Service(service.Unit())
 		if before == nil {
 			continue
 		}
@@ -140,9 +140,9 @@ func (m *Move) turnOff(ctx context.Context, progress journal.Progress) (starts [
 		starts = append(starts, on)
 	}
 	for _, service := range services(plan.Withdrawn(m.from.selected, m.to.all())) {
-		if _, before := m.journal.Service(apply.Unit(service)); before != nil {
+		if _, before := m.journal.Service(service.Unit()); before != nil {
 			starts = append(starts, asFound(service, *before))
-			m.Node.WarnIfUnsaved(m.journal.ReleaseService(ctx, apply.Unit(service), false))
+			m.Node.WarnIfUnsaved(m.journal.ReleaseService(ctx, service.Unit(), false))
 		}
 	}
 	return starts
@@ -159,7 +159,7 @@ func asFound(service plan.Service, found journal.ServiceState) plan.Service {
 // restart is for the services that ran before the update, and read a path that has been put back.
 func (m *Move) restart(ctx context.Context, changed []journal.Managed) (failures error) {
 	for _, service := range triggered(slices.Concat(m.from.selected, m.to.selected), changed) {
-		_, before := m.journal.Service(apply.Unit(service))
+		_, before := m.journal.Service(service.Unit())
 		ran := before != nil && before.Running
 		if before == nil {
 			ran, _ = m.engine.Running(ctx, service)

@@ -254,7 +254,7 @@ func (f *forward) uncovered(running []*plan.Config) (configs []*plan.Config) {
 // restartForRemovals comes last, as the files that are left may only make sense with the new ones.
 func (f *forward) restartForRemovals(ctx context.Context) error {
 	for _, service := range triggered(f.from.selected, f.changed) {
-		if slices.Contains(f.restarted, apply.Unit(service)) {
+		if slices.Contains(f.restarted, service.Unit()) {
 			continue
 		}
 		running, err := f.engine.Running(ctx, service)

@@ -11,7 +11,6 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/host/proc"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
-	"github.com/hpc-agent/hpc-agent/internal/journal"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/state"
 )
@@ -57,7 +56,7 @@ type watched struct {
 	restarts *string
 }
 
-func (w watched) checkName() string { return "service " + apply.Unit(w.Service) }
+func (w watched) checkName() string { return "service " + w.Unit() }
 
 func mustRun(configs []*plan.Config) (all []watched) {
 	for _, service := range services(configs) {
@@ -124,7 +123,7 @@ func (*Move) slurmdRuns() bool { return len(proc.Neighbours(slurmd)) > 0 }
 // checkSlurmd gives a slurmd that is being restarted a moment. A version may also ask for it to be stopped.
 func (m *Move) checkSlurmd(ctx context.Context, configs []*plan.Config) error {
 	stopped := slices.ContainsFunc(services(configs), func(s plan.Service) bool {
-		return apply.Unit(s) == slurmd && s.EnsureRunning != nil && !*s.EnsureRunning
+		return s.Unit() == slurmd && s.EnsureRunning != nil && !*s.EnsureRunning
 	})
 	if !m.Attempt.Way.Slurmd || stopped {
 		return nil
@@ -140,19 +139,6 @@ func applied(n *node.Node, s state.State) []*plan.Config {
 	configs, secrets := Selected(metadata, s.Values.UpdateSets)
 	n.Masker.Add(secrets...)
 	return configs
-}
-
-// Drifted lists the paths of updates.configsets that are not as the last update left them. Those of the boot's
-// configs do not count: Chef may change or delete them, and no update would write them again.
-func Drifted(n *node.Node, s state.State) ([]string, error) {
-	var names []string
-	for _, config := range applied(n, s) {
-		names = append(names, config.Name)
-	}
-	if len(names) == 0 {
-		return nil, nil
-	}
-	return journal.Drifted(n.Files.Journal, names...)
 }
 
 // ServicesDown names the ensureRunning services of the last init that do not run now, but for those that were down before it.

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hpc-agent/hpc-agent/internal/cfninit/apply"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/journal"
 )
@@ -16,7 +15,7 @@ const slurmd = "slurmd"
 func services(configs []*plan.Config) (all []plan.Service) {
 	for _, config := range configs {
 		for _, service := range config.Services {
-			i := slices.IndexFunc(all, func(other plan.Service) bool { return apply.Unit(other) == apply.Unit(service) })
+			i := slices.IndexFunc(all, func(other plan.Service) bool { return other.Unit() == service.Unit() })
 			if i < 0 {
 				all = append(all, service)
 				continue
@@ -86,7 +85,7 @@ func (m *Move) setService(ctx context.Context, service plan.Service) {
 // releaseServices turns off what the new version no longer has, and returns what is to be turned on again.
 func (f *forward) releaseServices(ctx context.Context, withdrawn []*plan.Config) (starts []plan.Service, _ error) {
 	for _, service := range slices.Backward(services(withdrawn)) {
-		unit := apply.Unit(service)
+		unit := service.Unit()
 		original, _ := f.journal.Service(unit)
 		if original == nil {
 			f.leave("service " + service.Name + ": the journal does not know how it was before")

@@ -25,7 +25,6 @@ const (
 // The sections that the Python cfn-init lacks. None of them runs with its config.
 const (
 	Checks Section = "checks"
-	Undo   Section = "undo"
 	Reboot Section = "reboot"
 )
 

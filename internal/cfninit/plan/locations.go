@@ -4,16 +4,19 @@ import (
 	"encoding/hex"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
 )
 
 // digestSuffix matches #sha256=HEX, and what people write in its place.
-var digestSuffix = regexp.MustCompile(`(?is)#\s*((?:md5|sha-?\d+)(?:sum)?\s*[=:])([^#/]*)$`)
+var digestSuffix = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?is)#\s*((?:md5|sha-?\d+)(?:sum)?\s*[=:])([^#/]*)$`)
+})
 
 // cutDigest takes the #sha256=HEX off the end of a source.
 func cutDigest(i item, source string) (location, digest string) {
-	match := digestSuffix.FindStringSubmatch(source)
+	match := digestSuffix().FindStringSubmatch(source)
 	if match == nil {
 		return source, ""
 	}

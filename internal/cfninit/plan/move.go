@@ -75,7 +75,7 @@ func (c *Config) filter(by keys, drop func(section Section, keys ...string) bool
 		Sources:  slices.DeleteFunc(slices.Clone(c.Sources), func(s Source) bool { return drop(Sources, by.source(s)...) }),
 		Files:    slices.DeleteFunc(slices.Clone(c.Files), func(f File) bool { return drop(Files, path.Clean(f.Path)) }),
 		Commands: slices.DeleteFunc(slices.Clone(c.Commands), func(c Command) bool { return drop(Commands, by.command(c)...) }),
-		Services: slices.DeleteFunc(slices.Clone(c.Services), func(s Service) bool { return drop(Services, strings.TrimSuffix(s.Name, ".service")) }),
+		Services: slices.DeleteFunc(slices.Clone(c.Services), func(s Service) bool { return drop(Services, s.Unit()) }),
 	}
 	for _, list := range c.Packages {
 		list.Packages = slices.DeleteFunc(slices.Clone(list.Packages), func(p Package) bool { return drop(Packages, by.pkg(list.Manager, p)...) })

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"strings"
+
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
 )
@@ -18,6 +20,9 @@ type Service struct {
 	// Triggers restart the service if the same config makes one of these changes.
 	Triggers []Change
 }
+
+// Unit is the name by which a service is known, whichever way a document spells it.
+func (s Service) Unit() string { return strings.TrimSuffix(s.Name, ".service") }
 
 // Key names the service among the steps.
 func (s Service) Key() string { return s.Manager + "/" + s.Name }

@@ -107,7 +107,7 @@ func OpenObject(location string, access Access) (Object, error) { return Opener(
 func Opener(access Access) func(location string) (Object, error) {
 	buckets := map[string]*bucket{}
 	return func(location string) (Object, error) {
-		if !isURL(location) {
+		if !IsURL(location) {
 			return &file{path: location, guard: newGuard(access)}, nil
 		}
 		name, key, err := splitURL(location)
@@ -123,7 +123,7 @@ func Opener(access Access) func(location string) (Object, error) {
 
 // OpenNamed is OpenObject for what a person has named, and so vouches for. It may be a pipe.
 func OpenNamed(location string, access Access) (Object, error) {
-	if !isURL(location) {
+	if !IsURL(location) {
 		return &file{path: location, named: true, guard: newGuard(access)}, nil
 	}
 	return OpenObject(location, access)
@@ -131,7 +131,7 @@ func OpenNamed(location string, access Access) (Object, error) {
 
 // OpenFolder reads nothing yet.
 func OpenFolder(location string, access Access) (Folder, error) {
-	if !isURL(location) {
+	if !IsURL(location) {
 		return &directory{path: location, guard: newGuard(access)}, nil
 	}
 	name, key, err := splitURL(location)
@@ -143,7 +143,7 @@ func OpenFolder(location string, access Access) (Folder, error) {
 
 // Contains reports whether a folder holds an object, at any depth. It goes by their names alone.
 func Contains(folder, object string) bool {
-	if isURL(folder) != isURL(object) {
+	if IsURL(folder) != IsURL(object) {
 		return false
 	}
 	clean := func(location string) string {
@@ -155,7 +155,8 @@ func Contains(folder, object string) bool {
 	return strings.HasPrefix(clean(object)+"/", strings.TrimSuffix(clean(folder), "/")+"/")
 }
 
-func isURL(location string) bool { return strings.Contains(location, "://") }
+// IsURL reports whether a location is in a bucket, and not on a file system.
+func IsURL(location string) bool { return strings.Contains(location, "://") }
 
 func splitURL(location string) (bucket, key string, err error) {
 	scheme, rest, _ := strings.Cut(location, "://")

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
@@ -121,7 +122,9 @@ func (l linter) subVariable(variable string, at fault.Place) {
 	}
 }
 
-var bracedName = regexp.MustCompile(`\$\{([\w:]+)(\.[\w.]+)?\}`)
+var bracedName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\$\{([\w:]+)(\.[\w.]+)?\}`)
+})
 
 // literal looks at a value that is written out.
 func (l linter) literal(v *jsondoc.Value, at fault.Place) {
@@ -131,7 +134,7 @@ func (l linter) literal(v *jsondoc.Value, at fault.Place) {
 	if l.inSub || !v.Is(jsondoc.String) {
 		return
 	}
-	for _, match := range bracedName.FindAllStringSubmatch(v.Text, -1) {
+	for _, match := range bracedName().FindAllStringSubmatch(v.Text, -1) {
 		if match[2] == "" && slices.Contains(l.names(), match[1]) || l.Root.Get("Resources", match[1]) != nil {
 			l.report.Warnf(at, "%s stays as it is, outside Fn::Sub; add !Sub, and write the shell's own variables there as ${!NAME}", match[0])
 			return
