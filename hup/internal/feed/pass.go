@@ -114,7 +114,10 @@ func (p *Pass) visitAll(ctx context.Context) error {
 		return err
 	}
 	for _, item := range items {
-		if err := cmp.Or(context.Cause(ctx), p.visit(ctx, item)); err != nil {
+		if ctx.Err() != nil {
+			break // a hook that began now would fail, and be taken for slow too
+		}
+		if err := p.visit(ctx, item); err != nil {
 			return err
 		}
 	}
