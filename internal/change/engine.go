@@ -172,11 +172,12 @@ func enclose(a *state.Attempt, s state.State) {
 		if !other.Running() || other.ID != a.Parent && !Inside(other) {
 			continue
 		}
-		if other.Followed() {
+		switch {
+		case other.Followed():
 			a.Hook = other.Source
-		} else if other.Kind == state.Init && a.Kind == state.Signal {
+		case other.Kind == state.Init && a.Kind == state.Signal:
 			a.Within, a.Hook = &other.Target, cmp.Or(a.Hook, other.Hook)
-		} else {
+		default:
 			continue
 		}
 		a.Parent = other.ID

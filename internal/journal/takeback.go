@@ -162,7 +162,7 @@ func ordered(all []Managed, want func(path string) *image) []Managed {
 		byPath[m.Path] = ranked{m, rank(want(m.Path))}
 	}
 	sorted := slices.SortedFunc(maps.Values(byPath), func(a, b ranked) int {
-		if a.rank == b.rank && a.rank == removal {
+		if a.rank == removal && b.rank == removal {
 			return cmp.Compare(b.Path, a.Path)
 		}
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.Path, b.Path))

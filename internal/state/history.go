@@ -34,11 +34,12 @@ func HistoryLine() statefile.Record[Entry] { return statefile.Record[Entry]{Vers
 
 func (a Attempt) entry() Entry {
 	entry := Entry{At: a.Started, Work: a.String(), Version: a.Version, Outcome: OK, Seconds: max(0, a.Ended.Sub(a.Started).Seconds()), Error: a.Error}
-	if a.Undo.Done {
+	switch {
+	case a.Undo.Done:
 		entry.At, entry.Outcome, entry.Error, entry.Seconds = a.Undo.Started, Undone, "", max(0, a.Ended.Sub(a.Undo.Started).Seconds())
-	} else if a.CutOff || a.Phase == Undoing {
+	case a.CutOff || a.Phase == Undoing:
 		entry.Outcome = Interrupted
-	} else if a.Error != "" {
+	case a.Error != "":
 		entry.Outcome = Failed
 	}
 	return entry

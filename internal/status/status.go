@@ -158,7 +158,9 @@ type problem struct {
 }
 
 // condition adds a problem that holds now.
-func (j *judge) condition(text string) { j.problems = append(j.problems, problem{text: text}) }
+func (j *judge) condition(text string) {
+	j.problems = append(j.problems, problem{text: text, severity: degrading})
+}
 
 func (j *judge) applying(what string) {
 	j.Detail, j.Partial, j.volatile = Applying, what+" is running", true

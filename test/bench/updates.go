@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 )
 
@@ -28,7 +29,7 @@ func (b *bench) update(name string, written int, init func(size int) string) cal
 		b.setAside(b.work + "/update/node")
 		b.write("update/node.json", old)
 		boot := exec.CommandContext(context.Background(), b.ours+"/hpc-agent", "once", "--skip", "install")
-		boot.Env = append(env, b.env...)
+		boot.Env = slices.Concat(env, b.env)
 		if said, err := boot.CombinedOutput(); err != nil {
 			log.Panicf("%s: the boot failed: %v %s", name, err, said)
 		}

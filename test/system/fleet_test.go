@@ -83,7 +83,9 @@ func TestFleetReportOutlastsARestartButNotAShutdown(t *testing.T) {
 		m.sh("systemctl stop hpc-agent")
 		m.FileExists("/srv/reports/a.json")
 		m.sh("systemctl start hpc-agent")
-		m.await("the service to idle", func() bool { return strings.HasPrefix(m.property("hpc-agent", "StatusText"), "Waiting for something to follow") })
+		m.await("the service to idle", func() bool {
+			return strings.HasPrefix(m.property("hpc-agent", "StatusText"), "Waiting for something to follow")
+		})
 
 		// This lets the test outlive the services, and holds the shutdown up until it has ended.
 		m.write("/run/systemd/system/job.service.d/stay.conf", 0o644, "[Unit]\nDefaultDependencies=no\nBefore=shutdown.target\n")

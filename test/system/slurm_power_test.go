@@ -73,7 +73,7 @@ func TestSlurmUpdateWaitsForAPendingReboot(t *testing.T) {
 func TestSlurmHeadNodeUpdatesAtOnce(t *testing.T) {
 	onIdleFleet(t, 1, "", func(f idleFleet) {
 		f.occupy()
-		f.machine.configure("metadata: /srv/metadata.json\nnode_id: head\nupdates: {configsets: [default]}")
+		f.configure("metadata: /srv/metadata.json\nnode_id: head\nupdates: {configsets: [default]}")
 		f.start("exec hpc-agent run --skip install")
 		f.awaitText("/var/applied", "1")
 		f.publish("2")

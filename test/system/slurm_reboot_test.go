@@ -35,12 +35,12 @@ func TestAnUpdateRebootsBetweenTwoJobs(t *testing.T) {
 		f.False(n.RebootAsked())
 		end()
 		f.await("the fleet to see the reboot", func() bool {
-			return strings.Contains(f.machine.sh("hpc-agent fleet status --json"), `"detail": "rebooting"`)
+			return strings.Contains(f.sh("hpc-agent fleet status --json"), `"detail": "rebooting"`)
 		})
 		f.reboot(n, "cp /etc/release /run/kernel")
 		f.AwaitState(next, "COMPLETED")
 		f.Equal("2\n", f.read("/srv/seen"))
-		f.machine.sh("hpc-agent fleet wait --nodes 1 --timeout 60")
+		f.sh("hpc-agent fleet wait --nodes 1 --timeout 60")
 	})
 }
 
@@ -52,7 +52,7 @@ func TestARebootThatDoesNotHelpEndsAfterTheSecond(t *testing.T) {
 		witness, seen := f.queueWitness("")
 		f.reboot(n, ":")
 		f.await("the second reboot", n.RebootAsked)
-		f.Equal("PENDING", f.Cluster.State(witness))
+		f.Equal("PENDING", f.State(witness))
 		f.reboot(n, ":")
 		f.Equal([]string{"1"}, seen())
 		status := f.statusOf(n)

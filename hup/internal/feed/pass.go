@@ -72,7 +72,7 @@ func (p *Pass) Run(ctx context.Context, read func(context.Context) (Input, error
 		return err
 	}
 	if p.Read {
-		n.KnownAs(p.Input.Node)
+		n.KnownAs(p.Node)
 	}
 	err = p.visitAll(ctx)
 	err = cmp.Or(err, p.end(ctx, err))

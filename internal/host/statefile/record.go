@@ -84,7 +84,7 @@ func (r Record[T]) Encode(data T) ([]byte, error) {
 
 // Save replaces the record durably, making its folder if need be. It never replaces one from a later release.
 func (r Record[T]) Save(data T) error {
-	if _, err := (Record[struct{}]{Path: r.Path, Version: r.Version}).Load(); errors.Is(err, ErrNewer) {
+	if _, err := Record[struct{}](r).Load(); errors.Is(err, ErrNewer) {
 		return err
 	}
 	text, err := r.Encode(data)

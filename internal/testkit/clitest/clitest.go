@@ -55,7 +55,7 @@ func Fixture(t testing.TB, name string) string {
 	return filepath.Join(Top(t), "testdata", name)
 }
 
-// CoverVariable, if set, has the packages for which Bin builds with -cover. Nodes then need GOCOVERDIR.
+// CoverVariable may name the packages for which Bin builds with -cover. Nodes then need GOCOVERDIR.
 const CoverVariable = "HPC_AGENT_TEST_COVER"
 
 var built struct {

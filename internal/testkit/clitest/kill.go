@@ -1,6 +1,7 @@
 package clitest
 
 import (
+	"errors"
 	"runtime"
 	"slices"
 	"syscall"
@@ -43,7 +44,7 @@ func (n *Node) KillAtWrite(nth int, args ...string) (killed bool) {
 	for first := true; ; first = false {
 		var status unix.WaitStatus
 		thread, err := unix.Wait4(-leader, &status, unix.WALL, nil)
-		if err == unix.EINTR { //nolint:errorlint // it is a bare errno
+		if errors.Is(err, unix.EINTR) {
 			continue
 		}
 		require.NoError(n.T, err)
