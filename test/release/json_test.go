@@ -98,7 +98,8 @@ Resources:
       AWS::CloudFormation::Init:
         config:
           files: {$NODE/motd: {content: new, mode: "000644", colour: red}}
-          commands: {a: {command: !GetAtt Other.Command}}`)
+          commands: {a: {command: !GetAtt Other.Command}}
+  Other: {Type: Custom::Command}`)
 	r.record(0, "plan")
 	r.record(2, "plan --strict")
 	r.record(2, "plan --configsets absent")
@@ -190,6 +191,8 @@ func awsScenario(t *testing.T, r *recorder) {
 	r.record(2, cluster+"validate demo -f absent.yaml")
 	r.record(0, cluster+"create demo -f slurm.yaml")
 	r.record(0, cluster+"scale demo --queue main --max 12")
+	// An update keeps a scaled count unless the file's own has changed.
+	r.Write("slurm.yaml", strings.Replace(r.Read("slurm.yaml"), "MaxCount: 10", "MaxCount: 9", 1))
 	r.record(0, cluster+"update demo -f slurm.yaml --dry-run")
 	r.record(0, cluster+"describe demo")
 	r.record(0, cluster+"list")
