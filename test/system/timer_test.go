@@ -132,11 +132,12 @@ func (n *timerNode) bootAfterAnEarlierUpdate() {
 }
 
 func (n *timerNode) updateThroughAnUpgrade() {
+	n.sh("hpc-agent install") // the first one found no sign of ParallelCluster, and left slurmd's units out
 	n.hold()
 	n.NoError(n.timer.Update("v2"))
 	n.expectChef("v2")
 	pid := n.pid()
-	n.sh("sed -i /^PartOf=/d /etc/systemd/system/" + timerService + ".d/hpc-agent.conf; systemctl daemon-reload") // as earlier releases wrote it
+	n.sh("sed -i -e /^PartOf=/d -e 's/ munge.service$//' /etc/systemd/system/" + timerService + ".d/hpc-agent.conf; systemctl daemon-reload") // as earlier releases wrote it
 	n.sh("dpkg -i " + givenDir + "/first.deb")
 	n.Equal(timerUnit, n.property(timerService, "PartOf"))
 	n.Contains(n.sh("hpc-agent install --dry-run --json"), `"changed": false`)
