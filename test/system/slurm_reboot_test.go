@@ -57,7 +57,12 @@ func TestARebootThatDoesNotHelpEndsAfterTheSecond(t *testing.T) {
 		f.Equal([]string{"1"}, seen())
 		status := f.statusOf(n)
 		f.Equal([]any{"parked", true}, []any{status.Hooks[0].State, status.Undone})
-		f.expectUnchanged("1")
+		// expectUnchanged looks from outside, where a rebooted node's loop seems dead.
+		for range 8 {
+			last := f.statusOf(n).LastPoll
+			f.await("a poll", func() bool { return f.statusOf(n).LastPoll.After(last) })
+		}
+		f.Equal("1\n", n.Read("/etc/release"))
 		f.NotContains(n.State(), "REBOOT")
 	})
 }

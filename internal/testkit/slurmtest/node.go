@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 )
 
 // Node has a host name, /etc, /var and /run of its own. It shares the rest, processes and network included.
@@ -47,6 +48,8 @@ func (n *Node) powerOn(newBootID bool) {
 		n.Sh(n.BeforeSlurmd)
 	}
 	n.Start("slurmd", "exec slurmd -D "+options)
+	// Slurm counts in whole seconds, and takes a reboot that is asked for in the second of a boot for done.
+	time.Sleep(2 * time.Second)
 }
 
 func (n *Node) has(path string) bool {
