@@ -52,7 +52,7 @@ func (r *fileReader) read(document *jsondoc.Value) {
 			"link_dirs": r.list(&s.Install.LinkDirs, r.resolve), "timer": r.choice(&s.Install.Timer, Replace, Keep),
 		}),
 		"updates": r.section(map[string]setter{
-			"configsets": r.list(&s.Updates.ConfigSets, strings.TrimSpace), "when": r.choice(&s.Updates.When, Now, Idle),
+			"configsets": r.list(&s.Updates.ConfigSets, spellQueueSet), "when": r.choice(&s.Updates.When, Now, Idle),
 			"settle": r.durationOrZero(&s.Updates.Settle), "journal_limit": r.size(&s.Updates.JournalLimit),
 			"on_failure": r.onFailure(&s.Updates), "reboot": r.flag(&s.Updates.Reboot),
 		}),
@@ -236,14 +236,14 @@ func (r *fileReader) duration(target *time.Duration) setter {
 }
 
 func (r *fileReader) durationOrZero(target *time.Duration) setter {
-	return func(value *jsondoc.Value, at fault.Place) {
-		text, _ := value.Scalar()
-		if d, err := time.ParseDuration(strings.TrimSpace(text)); err == nil && d == 0 {
-			*target = 0
-			return
+	return r.scalar(func(text string) error {
+		d, err := ParseDuration(text)
+		if zero, notZero := time.ParseDuration(strings.TrimSpace(text)); err != nil && (notZero != nil || zero != 0) {
+			return fmt.Errorf("%q is not a duration, such as 0, 10s, 2m or plain seconds", text)
 		}
-		r.duration(target)(value, at)
-	}
+		*target = d
+		return nil
+	})
 }
 
 // size reads 500MiB, 2G and the like. Every unit is a power of 1024, as for du.

@@ -2,6 +2,7 @@ package config
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/jsondoc"
@@ -13,6 +14,14 @@ func (s Settings) CatchesUp() bool { return s.Metadata != "" || !s.Paths.IsParal
 
 // QueueSet stands in updates.configsets for the config set that is named after the node's queue.
 const QueueSet = "$queue"
+
+// spellQueueSet takes $QUEUE and ${queue} for QueueSet.
+func spellQueueSet(set string) string {
+	if strings.EqualFold(set, QueueSet) || strings.EqualFold(set, "${queue}") {
+		return QueueSet
+	}
+	return set
+}
 
 // Queue is "" unless updates.configsets asks for it and dna.json has one. It is read at each call, as user data
 // may write that file after the service has started.

@@ -34,3 +34,9 @@ func TestTheSettlingTimeAndTheJournalsLimit(t *testing.T) {
 		assert.ErrorContains(t, err, "is not a", bad)
 	}
 }
+
+func TestTheQueuesSetMayBeSpeltAsInAShell(t *testing.T) {
+	t.Parallel()
+	settings := folder{t, t.TempDir()}.must(paths + `updates: {configsets: [Queue, $QUEUE, "${queue}"]}`)
+	assert.Equal(t, []string{"Queue", config.QueueSet, config.QueueSet}, settings.Updates.ConfigSets)
+}
