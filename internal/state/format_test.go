@@ -2,7 +2,11 @@ package state_test
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
+	"reflect"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -62,7 +66,8 @@ func TestFormat2OpensWhole(t *testing.T) {
 	s, err := store.Load(t.Context())
 	require.NoError(t, err)
 	require.Len(t, s.Loops, 1)
-	s.Loops[0].Dead = true // Load goes by Alive
+	// Load goes by Alive, and by this machine's boot id.
+	s.Loops[0].Dead, s.Attempts[3].Reboot.Boot = true, s.Attempts[3].Boot
 	assertKept(t, fixture(t, "state.json"), s)
 
 	value, err := store.Blobs.Get(s.LastInit.Metadata)
@@ -80,4 +85,46 @@ func TestAHandoverLineOpensWhole(t *testing.T) {
 	require.NotNil(t, signal)
 	signal.Settled = 6 // the import gives it a new place
 	assertKept(t, line, signal)
+}
+
+// keysOf notes each JSON key that a type can have, and whether a value has it.
+func keysOf(of reflect.Type, value any, found map[string]bool) {
+	switch of.Kind() {
+	case reflect.Pointer:
+		keysOf(of.Elem(), value, found)
+	case reflect.Slice:
+		items, _ := value.([]any)
+		for _, item := range append(items, nil) {
+			keysOf(of.Elem(), item, found)
+		}
+	case reflect.Map:
+		items, _ := value.(map[string]any)
+		for _, item := range append(slices.Collect(maps.Values(items)), nil) {
+			keysOf(of.Elem(), item, found)
+		}
+	case reflect.Struct:
+		fields, _ := value.(map[string]any)
+		for field := range of.Fields() {
+			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			if field.Anonymous && key == "" {
+				keysOf(field.Type, value, found)
+			} else if key != "" && key != "-" {
+				name := of.Name() + "." + key
+				found[name] = found[name] || fields[key] != nil
+				keysOf(field.Type, fields[key], found)
+			}
+		}
+	default:
+	}
+}
+
+func TestTheFixtureHasEveryField(t *testing.T) {
+	t.Parallel()
+	var stored struct{ Data any }
+	require.NoError(t, json.Unmarshal([]byte(fixture(t, "state.json")), &stored))
+	found := map[string]bool{}
+	keysOf(reflect.TypeFor[state.State](), stored.Data, found)
+	require.Contains(t, found, "Undo.done")
+	maps.DeleteFunc(found, func(_ string, present bool) bool { return present })
+	assert.Empty(t, slices.Sorted(maps.Keys(found)), "add these to testdata/v2/state.json")
 }
