@@ -52,10 +52,9 @@ func (n *Node) NewExchange(ctx context.Context, hook state.Target, user string, 
 		_ = os.RemoveAll(path)
 	}
 	e := Exchange(parent + "-" + rand.Text())
-	err := statefile.MakeDir(filepath.Dir(parent), 0o755)
-	if err == nil {
-		err = errors.Join(os.Mkdir(string(e), 0o711), os.Chmod(string(e), 0o711), os.Symlink(hook.Source, filepath.Join(string(e), "hook")))
-	}
+	// Nothing here needs a flush. The modes are set again because of the umask.
+	err := errors.Join(os.MkdirAll(string(e), 0o711), os.Chmod(filepath.Dir(parent), 0o755), os.Chmod(string(e), 0o711),
+		os.Symlink(hook.Source, filepath.Join(string(e), "hook")))
 	if err != nil || document == nil {
 		return e, err
 	}

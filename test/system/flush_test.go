@@ -58,7 +58,7 @@ func TestAnUpdateOfOneFileMakesFewFlushes(t *testing.T) {
 			disks := regexp.MustCompile(`syncfs\(\d+</>`).FindAllString(trace, -1)
 			t.Logf("%d flushes:\n%s", len(files)+len(disks), trace)
 			assert.NotEmpty(t, disks, "the work must reach the disk")
-			assert.LessOrEqual(t, len(files)+len(disks), 13, "the journal takes one")
+			assert.LessOrEqual(t, len(files)+len(disks), 12)
 		})
 	}
 }
