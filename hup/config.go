@@ -1,6 +1,7 @@
 package hup
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,12 +12,15 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cloud/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 )
 
 // watchedConfig is the hook configuration in force: the last good one.
 type watchedConfig struct {
 	Config
 	source metadata.Source
+	// clusterSource is nil unless ParallelCluster's hook is polled apart.
+	clusterSource metadata.Source
 	// unfollowed is the node's document while it has no hooks.
 	unfollowed metadata.Source
 	// good is false while Config is only the sound part of a broken configuration.
@@ -44,7 +48,7 @@ func (c *watchedConfig) load(ctx context.Context, l *loop) {
 		ForNode(l.Node).Forget(ctx)
 		*c = watchedConfig{stamp: c.stamp}
 		if l.Node.Settings.Metadata != "" {
-			c.unfollowed, _ = l.source(ctx, loaded)
+			c.unfollowed, _ = l.source(ctx, loaded, state.HooksFeed)
 		}
 		return
 	}
@@ -52,7 +56,11 @@ func (c *watchedConfig) load(ctx context.Context, l *loop) {
 		l.log.Warn(warning)
 	}
 	c.Main.CredentialFile = loaded.Main.CredentialFile // so that mending it is noticed
-	source, err := l.source(ctx, loaded)
+	source, err := l.source(ctx, loaded, state.HooksFeed)
+	var clusterSource metadata.Source
+	if err == nil && loaded.Apart(l.Node) {
+		clusterSource, err = l.source(ctx, loaded, state.ClusterHookFeed)
+	}
 	if report.Err() != nil {
 		err = report.Err()
 	}
@@ -63,14 +71,14 @@ func (c *watchedConfig) load(ctx context.Context, l *loop) {
 			c.problem += "; the last good one stays in force"
 		}
 		l.log.Error(c.problem)
-		if c.good || source == nil || len(loaded.Hooks) == 0 {
+		if c.good || source == nil || clusterSource == nil && loaded.Apart(l.Node) || len(loaded.Hooks) == 0 {
 			return
 		}
 	}
-	if stack, ok := c.source.(*metadata.Stack); ok {
+	if stack := cmp.Or(stackOf(c.source), stackOf(c.clusterSource)); stack != nil {
 		stack.Client.HTTP.CloseIdleConnections()
 	}
-	c.Config, c.source, c.good = loaded, source, err == nil
+	c.Config, c.source, c.clusterSource, c.good = loaded, source, clusterSource, err == nil
 	ForNode(l.Node).forgetAllBut(ctx, loaded)
 	l.cluster.rest(0)
 	l.site.rest(0)
@@ -85,11 +93,20 @@ func pollPolicy(log *zap.SugaredLogger) retry.Policy {
 	return policy
 }
 
-func (l *loop) source(ctx context.Context, loaded Config) (metadata.Source, error) {
+func (l *loop) source(ctx context.Context, loaded Config, name state.Feed) (metadata.Source, error) {
 	l.Node.Settings.TrustedMetadata = "" // always check the file's owner and mode, even if --metadata named it
-	source, err := l.Node.Source(ctx, loaded.Main.Target(), l.log)
-	if stack, ok := source.(*metadata.Stack); ok {
+	source, err := loaded.Source(ctx, l.Node, name, l.log)
+	if stack := stackOf(source); stack != nil {
 		stack.Client.Policy, stack.Client.Quiet = pollPolicy(l.log), true // an idle tick writes nothing
 	}
 	return source, err
+}
+
+// stackOf is nil for a source that never asks CloudFormation.
+func stackOf(source metadata.Source) *metadata.Stack {
+	if either, ok := source.(*metadata.CopyOrStack); ok {
+		return either.Stack
+	}
+	stack, _ := source.(*metadata.Stack)
+	return stack
 }

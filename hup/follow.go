@@ -14,7 +14,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
-// followHooks does one round of the hooks' two feeds, which share a poll, and returns the time until the next.
+// followHooks does one round of the hooks' two feeds, and returns the time until the next.
 func (l *loop) followHooks(ctx context.Context) time.Duration {
 	both := []*task{&l.cluster, &l.site}
 	// An empty feed has no rounds, but the site's also stands for a node without hooks.
@@ -61,7 +61,19 @@ func (l *loop) hooksRound(ctx context.Context) {
 		l.standing = l.following()
 		return
 	}
-	l.pollHooks(ctx, free)
+	if l.config.clusterSource == nil {
+		l.pollHooks(ctx, free, l.config.source)
+		return
+	}
+	for _, t := range free {
+		source := l.config.source
+		if t == &l.cluster {
+			source = l.config.clusterSource
+		}
+		if t.due(l.interval()) {
+			l.pollHooks(ctx, []*task{t}, source)
+		}
+	}
 }
 
 // resume has a worker finish an update that was cut off. It comes before the poll, which that update may have broken.
@@ -123,12 +135,13 @@ func (l *loop) freeTasks() (free []*task) {
 	return free
 }
 
-func (l *loop) pollHooks(ctx context.Context, free []*task) {
+// pollHooks makes one poll for feeds that share a source.
+func (l *loop) pollHooks(ctx context.Context, free []*task, source metadata.Source) {
 	stamps := make([]string, len(free))
 	for i, t := range free {
 		stamps[i] = feed.Stamp(l.Node, l.state, t.feed)
 	}
-	input := l.poll(ctx, l.config.Config, l.config.source)
+	input := l.poll(ctx, l.config.PolledWith(l.Node, free[0].feed), source)
 	if ctx.Err() != nil {
 		return // a read that a stop cut short has not failed, and must not halt a rollout
 	}
@@ -138,7 +151,7 @@ func (l *loop) pollHooks(ctx context.Context, free []*task) {
 		l.doorbell.Asked(input)
 	}
 	// The doorbell will not ring again for a feed that is busy just now.
-	if input.Read && !slices.Contains(free, &l.site) {
+	if input.Read && l.config.clusterSource == nil && !slices.Contains(free, &l.site) {
 		l.site.lastPoll = input
 	}
 	for i, t := range free {
@@ -156,7 +169,8 @@ func (l *loop) pollHooks(ctx context.Context, free []*task) {
 
 func (l *loop) poll(ctx context.Context, config Config, source metadata.Source) (input feed.Input) {
 	l.during(ctx, pollTime, func(ctx context.Context) { input = hooks.Poll(ctx, l.Node, config, source) })
-	if ctx.Err() == nil {
+	besideDocument := l.Node.Settings.Metadata != "" && input.Reading.Stack != ""
+	if ctx.Err() == nil && !besideDocument {
 		l.announcer.polled(input)
 	}
 	return input
@@ -188,7 +202,7 @@ func (l *loop) quiet(ctx context.Context, free []*task) bool {
 // hooksPause is the time until the next tick or retry.
 func (l *loop) hooksPause(t *task) time.Duration {
 	now := time.Now()
-	l.schedule.Interval, l.schedule.Spread = l.interval(), l.Node.Settings.Metadata == ""
+	l.schedule.Interval, l.schedule.Spread = l.interval(), l.Node.Settings.Metadata == "" || t.lastPoll.Reading.Stack != ""
 	pause := l.schedule.Next(now)
 	if l.doorbell != nil {
 		pause = l.doorbell.Next(now)

@@ -88,15 +88,15 @@ func (h Hooks) passFeeds(ctx context.Context, config Config, feeds []state.Feed)
 		pass := h.pass(hooks.Feed{Node: n, Feed: name, Config: config})
 		failures = errors.Join(failures, pass.Run(ctx, func(ctx context.Context) (feed.Input, error) {
 			s, _ := n.Store.Load(ctx)
-			if stamps[name] == feed.Stamp(n, s, name) {
+			if stamps[name] == feed.Stamp(n, s, name) && !config.Apart(n) {
 				return last, nil // the first feed's poll is still good
 			}
-			source, err := n.Source(ctx, config.Main.Target(), n.Logs.Hup)
+			source, err := config.Source(ctx, n, name, n.Logs.Hup)
 			if err != nil {
 				return last, feed.Refuse(ctx, n, name, err)
 			}
 			stamps = map[state.Feed]string{state.HooksFeed: feed.Stamp(n, s, state.HooksFeed)}
-			last = hooks.Poll(ctx, n, config, source)
+			last = hooks.Poll(ctx, n, config.PolledWith(n, name), source)
 			if last.ReadError != "" {
 				n.Logs.Hup.Errorf("Could not read metadata: %s", last.ReadError)
 			}

@@ -15,8 +15,7 @@ version: 1
                          # service: always hpc-agent.service; off: nobody
 #max_retries: 0          # after so many retries, leave a failing hook until
                          # new metadata arrives; 0 is no limit
-#metadata: ""            # a file or s3:// URL in place of CloudFormation, for
-                         # every hook; never on a ParallelCluster head node
+#metadata: ""            # a file or s3:// URL in place of CloudFormation
 #node_id: ""             # default: the instance id, or off EC2 the machine id
                          # and the host name
 #metrics_file: ""        # a *.prom file in the folder of node_exporter's

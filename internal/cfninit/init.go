@@ -58,6 +58,9 @@ func (b *build) apply(ctx context.Context) error {
 			Stack: fetched.Stack, Resource: fetched.Resource, Document: n.Settings.Metadata, Version: fetched.Version, At: time.Now(),
 			InPart: len(updates) == 0 || len(state.Without(updates, a.ConfigSets)) > 0,
 		}
+		if fetched.Stack != "" {
+			a.Applies.Document = "" // ParallelCluster's own init, beside a document
+		}
 	}
 	if err := b.plan(ctx); err != nil || a.Skipped {
 		return err

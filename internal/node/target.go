@@ -82,14 +82,54 @@ func (n *Node) discover(ctx context.Context, target *Target) (err error) {
 
 // Source is the document that stands in for CloudFormation if there is one, and otherwise the stack.
 func (n *Node) Source(ctx context.Context, target Target, log *zap.SugaredLogger) (metadata.Source, error) {
-	if location := n.Settings.Metadata; location != "" {
-		access := n.Access()
-		access.Log = log
-		if pass, inside := Enclosing(); inside && location == os.Getenv(config.MetadataVariable) && pass.Document() != "" {
-			location, access.Named = pass.Document(), pass.Document() // the pass has checked the original
-		}
-		return metadata.Open(location, access), nil
+	if n.Settings.Metadata != "" {
+		return n.document(log), nil
 	}
+	stack, err := n.stack(ctx, target, log)
+	if err != nil {
+		return nil, err
+	}
+	return stack, nil
+}
+
+// ClustersOwn reports whether a resource is one of ParallelCluster's launch templates, on a node that also has a document.
+// The node boots and gets the cluster's updates from it, so a site's document must not answer for it.
+func (n *Node) ClustersOwn(target Target, resource string) bool {
+	launchTemplate := resource == "HeadNodeLaunchTemplate" || strings.HasPrefix(strings.TrimPrefix(resource, "LoginNode"), "LaunchTemplate")
+	return launchTemplate && target.Stack != "" && n.Settings.FollowsSharedDocument() && n.passDocument() == "" && n.Settings.Paths.IsParallelCluster()
+}
+
+// SourceOf is Source for one resource, which may be the cluster's own.
+func (n *Node) SourceOf(ctx context.Context, target Target, resource string, log *zap.SugaredLogger) (metadata.Source, error) {
+	if !n.ClustersOwn(target, resource) {
+		return n.Source(ctx, target, log)
+	}
+	stack, err := n.stack(ctx, target, log)
+	if err != nil {
+		return nil, err
+	}
+	return &metadata.CopyOrStack{Copy: n.document(log), Stack: stack}, nil
+}
+
+// passDocument is the document as the pass saw it, for a command in a hook.
+func (n *Node) passDocument() string {
+	if pass, inside := Enclosing(); inside && n.Settings.Metadata == os.Getenv(config.MetadataVariable) {
+		return pass.Document()
+	}
+	return ""
+}
+
+func (n *Node) document(log *zap.SugaredLogger) *metadata.Stored {
+	access := n.Access()
+	access.Log = log
+	if seen := n.passDocument(); seen != "" {
+		access.Named = seen // the pass has checked the original
+		return metadata.Open(seen, access)
+	}
+	return metadata.Open(n.Settings.Metadata, access)
+}
+
+func (n *Node) stack(ctx context.Context, target Target, log *zap.SugaredLogger) (*metadata.Stack, error) {
 	if target.Stack == "" {
 		return nil, fault.Inputf("give --stack and --resource, or --metadata")
 	}
@@ -125,7 +165,7 @@ var ErrNoMetadata = errors.New("does not specify any metadata")
 
 // Fetch reads one resource from the Source.
 func (n *Node) Fetch(ctx context.Context, target Target, resource string) (Fetched, error) {
-	source, err := n.Source(ctx, target, n.Logs.Init)
+	source, err := n.SourceOf(ctx, target, resource, n.Logs.Init)
 	if err != nil {
 		return Fetched{}, err
 	}

@@ -91,7 +91,8 @@ func (v Status) kind() (kind Kind) {
 		kind.Resource, kind.ConfigSets = v.settings.Init.Resource, sets
 	}
 	for _, hook := range v.Hooks {
-		if hook.Kind == state.Hook && hook.Source != state.ConfigSetsHook {
+		followsStack := v.besideStack && hook.Source == state.ClusterUpdate
+		if hook.Kind == state.Hook && hook.Source != state.ConfigSetsHook && !followsStack {
 			kind.Hooks = append(kind.Hooks, hook.Resource)
 		}
 	}

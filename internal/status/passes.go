@@ -10,13 +10,14 @@ import (
 
 func (j *judge) readHooks(loop state.Loop) {
 	var latest, oldest state.Pass
+	j.besideStack = j.around.Settings.Metadata != "" && j.s.Passes[state.ClusterHookFeed].Stack != ""
 	for _, feed := range slices.Backward(state.HookFeeds()) {
 		pass := j.s.Passes[feed]
 		j.readPass(feed, loop)
 		if len(pass.Watches) == 0 && pass.Applied.Sequence > j.s.Init.Sequence {
 			j.Applied = pass.Applied.Version // by hooks that have since been removed
 		}
-		if len(pass.Watches) == 0 {
+		if len(pass.Watches) == 0 || feed == state.ClusterHookFeed && j.besideStack {
 			continue
 		}
 		if oldest.Watches == nil || pass.Applied.Sequence < oldest.Applied.Sequence {

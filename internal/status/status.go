@@ -72,6 +72,8 @@ type Status struct {
 	volatile bool
 	// unfollowed means that no loop follows the hooks, and oldLoop that an earlier release still reports.
 	unfollowed, oldLoop bool
+	// besideStack means that ParallelCluster's hook follows the stack, while the node's version is a document's.
+	besideStack bool
 	// interval is that of the loop that watches the metadata, or zero.
 	interval time.Duration
 	// failedOn and busy are for the Evidence. slurm is what telling busy again needs.

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/hpc-agent/hpc-agent/hup"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/cfnapi"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
@@ -177,7 +178,7 @@ func (e *exam) resources(ctx context.Context, source metadata.Source) {
 		}
 		if !blocked {
 			check = passed("%s", h.Path)
-			reading, err := source.Read(ctx, h.Resource())
+			reading, err := e.read(ctx, source, h)
 			present := false
 			if err == nil {
 				present, err = h.Finds(reading)
@@ -191,4 +192,17 @@ func (e *exam) resources(ctx context.Context, source metadata.Source) {
 		check.title = title
 		e.add("resource:"+h.Name, check)
 	}
+}
+
+// read looks where the loop would. Beside a document, that may be the stack for ParallelCluster's own hook.
+func (e *exam) read(ctx context.Context, source metadata.Source, h hup.ConfiguredHook) (_ metadata.Reading, err error) {
+	if h.Name == state.ClusterUpdate && e.hooks.Apart(e.node) {
+		if source, err = e.hooks.Source(ctx, e.node, state.ClusterHookFeed, e.node.Logs.Agent); err != nil {
+			return metadata.Reading{}, err
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 3*patience)
+		defer cancel()
+	}
+	return source.Read(ctx, h.Resource())
 }

@@ -25,7 +25,7 @@ type Feed struct {
 // Name implements feed.Feed.
 func (f Feed) Name() state.Feed { return f.Feed }
 
-// Poll reads what the hooks watch, for both their feeds. It changes nothing.
+// Poll reads what the hooks watch. It changes nothing.
 func Poll(ctx context.Context, n *node.Node, config Config, source metadata.Source) feed.Input {
 	configured, _ := json.Marshal(config.Hooks)
 	in := feed.Input{PolledAt: time.Now(), Resources: config.Resources(), Config: metadata.Digest(string(configured))}

@@ -1,10 +1,14 @@
 package hooks
 
 import (
+	"context"
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/hpc-agent/hpc-agent/internal/cloud/awsenv"
+	"github.com/hpc-agent/hpc-agent/internal/metadata"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/state"
 )
@@ -84,6 +88,28 @@ func (c Config) Resources() []string {
 // Of is the hooks that one feed brings.
 func (c Config) Of(name state.Feed) []Hook {
 	return slices.DeleteFunc(slices.Clone(c.Hooks), func(h Hook) bool { return h.Target().Feed() != name })
+}
+
+// Apart reports whether ParallelCluster's hook needs a poll of its own, as the others follow a document.
+func (c Config) Apart(n *node.Node) bool {
+	own := c.Of(state.ClusterHookFeed)
+	return len(own) > 0 && n.ClustersOwn(c.Main.Target(), own[0].Resource())
+}
+
+// PolledWith is the hooks that share a feed's poll.
+func (c Config) PolledWith(n *node.Node, name state.Feed) Config {
+	if c.Apart(n) {
+		c.Hooks = c.Of(name)
+	}
+	return c
+}
+
+// Source is what a feed's poll reads.
+func (c Config) Source(ctx context.Context, n *node.Node, name state.Feed, log *zap.SugaredLogger) (metadata.Source, error) {
+	if name == state.ClusterHookFeed && c.Has(name) {
+		return n.SourceOf(ctx, c.Main.Target(), c.Of(name)[0].Resource(), log)
+	}
+	return n.Source(ctx, c.Main.Target(), log)
 }
 
 // Has reports whether a feed brings any hook.
