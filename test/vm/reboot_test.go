@@ -16,8 +16,9 @@ func TestARebootBringsASettingIntoForce(t *testing.T) {
 		m.write("/etc/hpc-agent/config.yaml", "node_id: a\ninterval: 1s\nmetadata: /srv/node.json\nupdates: {configsets: [default], reboot: true}")
 		m.write("/srv/node.json", `{"AWS::CloudFormation::Init": {"config": {}}}`)
 	})
+	const current = `hpc-agent status --json | grep -q '"state": "current"'`
 	m := h.boot(t, withSystemd)
-	m.await("hpc-agent status | grep -q current", showService)
+	m.await(current, showService)
 	m.NotEqual("17", m.sh("cat /proc/sys/vm/swappiness"))
 	m.write("/srv/node.json", setting)
 	// The emulator ends where a machine would restart.
@@ -26,7 +27,7 @@ func TestARebootBringsASettingIntoForce(t *testing.T) {
 	limit.Stop()
 
 	m = h.boot(t, withSystemd)
-	m.await("hpc-agent status | grep -q current", showService)
+	m.await(current, showService)
 	m.Equal("17", m.sh("cat /proc/sys/vm/swappiness"))
 	m.Equal("1", m.sh("hpc-agent history | grep -c ' reboot$'"))
 }
