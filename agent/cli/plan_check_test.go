@@ -134,3 +134,20 @@ func TestCheckReadsTheStoredFormat(t *testing.T) {
 	n.Write("lib/hpc-agent/last-init.json", string(stored[:20]))
 	assert.Contains(t, runPlan(n, 2, "--check").Errors[0], "cannot be read")
 }
+
+func TestCheckOutlivesAFolderLinkThatVanishesMeanwhile(t *testing.T) {
+	t.Parallel()
+	n := clitest.NewNode(t)
+	n.Write("release/app.conf", "mine")
+	require.NoError(t, os.Symlink("release", n.Path("current")))
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { _ = os.Remove(n.Path("current")) }))
+	defer server.Close()
+	n.Write("a-page", "")
+	n.Write("t.yaml", `AWS::CloudFormation::Init:
+  config:
+    files:
+      $NODE/a-page: {source: `+server.URL+`/page}
+      $NODE/current/app.conf: {content: mine}
+`)
+	assert.Equal(t, map[string]string{"app.conf": "missing"}, drift(n, 1, "t.yaml"))
+}

@@ -14,6 +14,7 @@ import (
 
 // outcomes holds what each path comes to after all the steps that write it. A node has drifted only
 // if it differs from that: a draft that a later config replaces does not count.
+// The keys are the paths as written. Those that lead to the same place share an outcome.
 type outcomes map[string]*outcome
 
 type outcome struct {
@@ -23,16 +24,17 @@ type outcome struct {
 }
 
 func outcomesOf(configs []*plan.Config) outcomes {
-	all := outcomes{}
+	all, byPlace := outcomes{}, outcomes{}
 	for _, c := range configs {
 		for _, file := range c.Files {
-			path := journal.RealPath(file.Path)
-			before := cmp.Or(all[path], &outcome{})
+			place := journal.RealPath(file.Path)
+			before := cmp.Or(all[file.Path], byPlace[place], &outcome{})
 			if before.Link == "" { // a file keeps what it is not given anew
 				file.Mode, file.UnknownMode = cmp.Or(file.Mode, before.Mode), file.UnknownMode || before.UnknownMode && file.Mode == nil
 				file.Owner, file.Group = cmp.Or(file.Owner, before.Owner), cmp.Or(file.Group, before.Group)
 			}
-			all[path] = &outcome{file, before.writes + 1}
+			*before = outcome{file, before.writes + 1}
+			all[file.Path], byPlace[place] = before, before
 		}
 	}
 	return all
@@ -40,7 +42,6 @@ func outcomesOf(configs []*plan.Config) outcomes {
 
 // next counts a step off, and reports whether it is the path's last.
 func (o outcomes) next(path string) (final plan.File, last bool) {
-	path = journal.RealPath(path)
 	o[path].writes--
 	return o[path].File, o[path].writes == 0
 }
