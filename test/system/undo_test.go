@@ -121,3 +121,36 @@ func TestUndoKeepsOwnersAndLeavesWhatOtherNodesShare(t *testing.T) {
 		}
 	})
 }
+
+// A service must have been restarted after the last change to the files that it read.
+func TestAServiceIsRestartedForWhatIsTakenBack(t *testing.T) {
+	const (
+		extra   = `"/srv/app/extra": {"content": "extra"}`
+		service = `"services": {"sysvinit": {"sited": {"files": ["/srv/app/extra", "/srv/app/main"]}}}`
+	)
+	main := func(content string) string { return fmt.Sprintf(`"/srv/app/main": {"content": %q}`, content) }
+	for name, c := range map[string]struct{ boot, first, second, read string }{
+		"a_file_has_its_name":     {first: `"files": {` + main("1") + `, "/srv/services/sited": {"content": "1"}}`, read: "1"},
+		"a_later_archive_delays":  {first: `"files": {` + main("2") + `}, ` + service, second: `"sources": {"/srv/app": "/srv/empty.tar"}`, read: "2"},
+		"the_boots_file_comes_in": {boot: `"files": {"/srv/app/extra": {"content": "boot"}}`, first: `"files": {` + main("1") + `}`, read: "boot1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			guest{}.run(t, func(m *machine) {
+				publish := func(first, second string) {
+					m.write("/srv/share/node.json", 0o644, fmt.Sprintf(`{"AWS::CloudFormation::Init": {"configSets": {"default": ["boot"], "update": ["first", "second"]},
+						"boot": {%s}, "first": {%s}, "second": {%s}}}`, c.boot, first, second))
+				}
+				m.write("/etc/init.d/sited", 0o755, "#!/bin/sh\n[ $1 != restart ] || cat /srv/app/extra /srv/app/main >/srv/read; true\n")
+				m.copyAgent()
+				m.configure(strings.Replace(undoSettings, "[default]", "[update]", 1))
+				publish(`"files": {`+main("1")+", "+extra+`}, `+service, "")
+				m.sh("mkdir -p /etc/cfn /srv/empty; tar -C /srv/empty -cf /srv/empty.tar .; hpc-agent once --skip install")
+				m.Equal("extra1", m.read("/srv/read"))
+				publish(c.first, c.second)
+				m.sh("hpc-agent cfn-hup --no-daemon")
+				m.Equal("ok", m.status().State)
+				m.Equal(c.read, m.read("/srv/read"))
+			})
+		})
+	}
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/apply"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
@@ -24,9 +23,8 @@ type forward struct {
 	wanted map[string]bool
 	// pending are the destinations of the archives that have yet to land, in order.
 	pending []string
-	// changed have been taken back. restarted are the steps of the services that have been restarted since.
-	changed   []journal.Managed
-	restarted []string
+	// stale are the services that have not been restarted since one of their files was taken back.
+	stale []plan.Service
 }
 
 // Begin opens the journal. A Move that can be undone first finds out which checks fail already.
@@ -65,15 +63,15 @@ func (m *Move) Apply(ctx context.Context, engine apply.Engine, planned plan.Plan
 	if err := f.takeBack(ctx, running); err != nil {
 		return err
 	}
-	finished := engine.Finished
+	finished, uncovered := engine.Finished, f.uncovered(running)
 	engine.Journal, engine.SkipChecks, engine.Landed = m.journal, true, f.landed
 	engine.Finished = func(step apply.StepResult) {
-		if step.Changed && strings.Contains(step.Name, "/services/") {
-			f.restarted = append(f.restarted, strings.TrimSuffix(filepath.Base(step.Name), ".service"))
+		if step.Changed {
+			f.noteStep(step.Name, running, uncovered)
 		}
 		finished(step)
 	}
-	if uncovered := f.uncovered(running); len(uncovered) > 0 {
+	if len(uncovered) > 0 {
 		planned.Sets = slices.Concat(planOf(uncovered...).Sets, planned.Sets)
 	}
 	if err := engine.Run(ctx, planned); err != nil {
@@ -209,7 +207,7 @@ func (f *forward) withdraw(ctx context.Context, withdrawals []journal.Withdrawal
 		return err
 	}
 	f.leave(result.Left...)
-	f.changed = append(f.changed, result.Changed...)
+	f.noteStale(result.Changed...)
 	for _, m := range result.Changed {
 		f.Node.Logs.Init.Infof("Took back %s", m.Path)
 		if err := f.journal.Reach(ctx, m.Claims[len(m.Claims)-1].Config); err != nil {
@@ -251,12 +249,31 @@ func (f *forward) uncovered(running []*plan.Config) (configs []*plan.Config) {
 	return configs
 }
 
+func (f *forward) noteStale(changed ...journal.Managed) {
+	f.stale = append(f.stale, triggered(f.from.selected, changed)...)
+}
+
+// noteStep hears of a step that has changed something. It may have restarted a service, or uncovered a file.
+func (f *forward) noteStep(step string, running, uncovered []*plan.Config) {
+	for _, config := range running {
+		for _, service := range config.Services {
+			if config.StepName(plan.Services, service.Key()) == step {
+				f.stale = slices.DeleteFunc(f.stale, func(s plan.Service) bool { return s.Unit() == service.Unit() })
+			}
+		}
+	}
+	for _, config := range uncovered {
+		for _, file := range config.Files {
+			if config.StepName(plan.Files, file.Path) == step {
+				f.noteStale(journal.Managed{Claims: []journal.Claim{{Key: file.Path}}})
+			}
+		}
+	}
+}
+
 // restartForRemovals comes last, as the files that are left may only make sense with the new ones.
 func (f *forward) restartForRemovals(ctx context.Context) error {
-	for _, service := range triggered(f.from.selected, f.changed) {
-		if slices.Contains(f.restarted, service.Unit()) {
-			continue
-		}
+	for _, service := range services([]*plan.Config{{Services: f.stale}}) {
 		running, err := f.engine.Running(ctx, service)
 		if running {
 			err = f.engine.Restart(ctx, service)
