@@ -31,7 +31,7 @@ func (s *Staged) announce(destination string, members []member, options Options)
 		case m.kind == hardlink:
 			m.inPlace = !written[m.link] && sameFile(path, filepath.Join(destination, m.link))
 		default:
-			m.inPlace = w.isAt(*m, path)
+			m.inPlace = w.isAt(m, path)
 		}
 		written[m.name], landings[i] = !m.inPlace, Landing{path, m.inPlace}
 	}
@@ -44,13 +44,13 @@ func sameFile(a, b string) bool {
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
-// isAt gives a file that lacks nothing else the member's time.
-func (w *writer) isAt(m member, path string) bool {
+// isAt changes nothing on disk, so that the caller still sees each path as it was.
+func (w *writer) isAt(m *member, path string) bool {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return false
 	}
-	wanted, err := w.attributes(m)
+	wanted, err := w.attributes(*m)
 	has := atomicfile.AttributesOf(info)
 	keepsOwner := m.kind == folder || m.owner == nil && w.options.Owners != nil
 	owned := has.UID == wanted.UID && has.GID == wanted.GID || wanted.UID == atomicfile.Creator && (keepsOwner || has.UID == os.Geteuid())
@@ -63,10 +63,11 @@ func (w *writer) isAt(m member, path string) bool {
 	case m.kind == folder:
 		return info.IsDir() && has.Mode == wanted.Mode
 	}
-	return m.kind == regular && has.Mode == wanted.Mode && w.hasContent(m, path, info, wanted)
+	m.otherTime = !m.modTime.IsZero() && m.modTime.Unix() != info.ModTime().Unix()
+	return m.kind == regular && has.Mode == wanted.Mode && w.hasContent(*m, path, info)
 }
 
-func (w *writer) hasContent(m member, path string, seen fs.FileInfo, wanted atomicfile.Attributes) bool {
+func (w *writer) hasContent(m member, path string, seen fs.FileInfo) bool {
 	if !seen.Mode().IsRegular() || seen.Size() != m.size {
 		return false
 	}
@@ -76,8 +77,5 @@ func (w *writer) hasContent(m member, path string, seen fs.FileInfo, wanted atom
 	}
 	defer file.Close()
 	same, _ := atomicfile.SameContent(file, m.size, io.NewSectionReader(w.spool, m.offset, m.size))
-	if !same || wanted.ModTime.IsZero() || wanted.ModTime.Unix() == seen.ModTime().Unix() {
-		return same
-	}
-	return wanted.Apply(file) == nil
+	return same
 }

@@ -86,6 +86,9 @@ func (w *writer) enter(name string) error {
 
 func (w *writer) write(m member) error {
 	if m.inPlace {
+		if m.otherTime {
+			_ = w.root.Chtimes(m.name, m.modTime, m.modTime) // a file system may keep no times
+		}
 		return nil
 	}
 	if err := w.enter(filepath.Dir(m.name)); err != nil {

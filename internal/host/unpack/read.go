@@ -42,8 +42,8 @@ type member struct {
 	modTime time.Time
 	// size and offset place a regular file's content in the spool.
 	size, offset int64
-	// inPlace means that writing it would change nothing.
-	inPlace bool
+	// inPlace means that writing it would change nothing, or only its time if it has otherTime.
+	inPlace, otherTime bool
 }
 
 type visitor func(m member, content io.Reader) error
