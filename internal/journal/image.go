@@ -98,6 +98,10 @@ func (j *Journal) capture(path string, found stamp, apart bool) (*image, error) 
 	name := strings.ToLower(rand.Text()[:16]) + "-" + strings.ToValidUTF8(fmt.Sprintf("%.40s", filepath.Base(path)), "")
 	j.unflushed = true
 	if apart || unix.Link(path, j.keptPath(name)) != nil {
+		// A removal asks for no room beforehand, as a link takes none of the disk. A copy does.
+		if !apart && j.used+found.Size > j.limit {
+			return taken, j.tooFullFor(found.Size)
+		}
 		if err := copyFile(path, j.keptPath(name)); err != nil {
 			_ = os.Remove(j.keptPath(name))
 			return taken, fmt.Errorf("keep %s in the journal: %w", path, err)

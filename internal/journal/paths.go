@@ -178,6 +178,10 @@ func (j *Journal) makeRoom(writes []Write) error {
 	if needed == 0 || j.used+needed <= j.limit {
 		return nil
 	}
+	return j.tooFullFor(needed)
+}
+
+func (j *Journal) tooFullFor(needed int64) error {
 	const mebibyte = 1 << 20
 	return fmt.Errorf("%w: keeping what this replaces takes %d MiB in all, and updates.journal_limit is %d MiB; raise that, or write to a new place",
 		ErrFull, (j.used+needed+mebibyte-1)/mebibyte, j.limit/mebibyte)
@@ -318,17 +322,20 @@ func (j *Journal) Seal(ctx context.Context) error {
 
 // Drifted lists, in order, the managed paths that are not as the last init left them. It takes no lock,
 // starts no process, and looks at no network file system. It reads a file only if nothing but its time has changed.
-func Drifted(dir string) ([]string, error) {
+func Drifted(dir string) (drifted []Managed, _ error) {
 	j := Open(dir, 0, nil)
 	if err := j.read(); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(j.paths)), func(path string) bool {
+	for _, path := range slices.Sorted(maps.Keys(j.paths)) {
 		e := j.paths[path]
 		if len(e.Claims) == 0 || e.Left == nil || e.Remote || e.Claims[len(e.Claims)-1].Foreign {
-			return true
+			continue
 		}
 		now, _, err := look(path)
-		return err != nil || e.Left.holds(path, now)
-	}), nil
+		if err == nil && !e.Left.holds(path, now) {
+			drifted = append(drifted, Managed{path, e.Claims})
+		}
+	}
+	return drifted, nil
 }

@@ -64,6 +64,7 @@ func (j *Journal) TakeBack(ctx context.Context, withdrawals []Withdrawal) (resul
 	var doomed []Managed
 	err := j.edit(ctx, func() error {
 		j.sharing = newSharing()
+		j.evict(j.sizeOf(withdrawals))
 		for _, w := range withdrawals {
 			paths, err := j.withdraw(w, &result)
 			if err != nil {
@@ -93,6 +94,16 @@ func (j *Journal) TakeBack(ctx context.Context, withdrawals []Withdrawal) (resul
 		}
 	}
 	return result, nil
+}
+
+// sizeOf is the content that withdrawals may have to keep.
+func (j *Journal) sizeOf(withdrawals []Withdrawal) (size int64) {
+	for _, w := range withdrawals {
+		if e := j.paths[w.Path]; e.Left != nil && e.Original != nil && w.Stays == "" {
+			size += e.Left.Size
+		}
+	}
+	return size
 }
 
 // withdraw records the end of a path's claims, and returns the paths that are to be restored for it.

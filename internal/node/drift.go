@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/journal"
 	"github.com/hpc-agent/hpc-agent/internal/state"
 )
@@ -19,9 +20,10 @@ func (n *Node) NoteDrift(ctx context.Context, known state.State) []string {
 		n.Logs.Hup.Debugf("Cannot look for drift: %v", err)
 		return known.Drift
 	}
+	all = n.stillInDocument(all, known)
 	var named []string
-	for _, path := range all[:min(len(all), mostDrifted)] {
-		named = append(named, n.Masker.Mask(path))
+	for _, managed := range all[:min(len(all), mostDrifted)] {
+		named = append(named, n.Masker.Mask(managed.Path))
 	}
 	if len(all) == known.DriftCount && slices.Equal(named, known.Drift) {
 		return named
@@ -32,4 +34,31 @@ func (n *Node) NoteDrift(ctx context.Context, known state.State) []string {
 		}
 	}))
 	return named
+}
+
+// stillInDocument drops the paths that the node's version no longer has. The journal remembers those that no
+// update took back, but nothing would ever write them again.
+func (n *Node) stillInDocument(paths []journal.Managed, s state.State) []journal.Managed {
+	if len(paths) == 0 {
+		return nil
+	}
+	version := s.LastGood()
+	if version == "" && s.LastInit.Digest == s.Configs.Digest { // or the last init had another document
+		version = s.LastInit.Metadata
+	}
+	metadata, _ := n.Store.Blobs.Get(version)
+	if metadata == nil {
+		return paths
+	}
+	keys := map[string]bool{}
+	for _, config := range metadata.Get(plan.InitKey).Members() {
+		for _, section := range []plan.Section{plan.Sources, plan.Files} {
+			for _, entry := range config.Value.Get(string(section)).Members() {
+				keys[entry.Key] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(paths, func(m journal.Managed) bool {
+		return !slices.ContainsFunc(m.Claims, func(c journal.Claim) bool { return keys[c.Key] })
+	})
 }

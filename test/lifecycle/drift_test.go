@@ -42,3 +42,23 @@ func TestARepairNamesWhatItCannotReach(t *testing.T) {
 	n.configure(following)
 	assert.Contains(t, n.Expect(2, "retry", "--repair").Stderr, "hpc-agent once")
 }
+
+func TestAFileOfTheBootDriftsOnlyWhileTheDocumentHasIt(t *testing.T) {
+	n := newNode(t, following+"updates: {configsets: [update], settle: 0}")
+	document := func(boot string) {
+		n.publishInit(`"configSets": {"default": ["boot"], "update": ["config"]}, "boot": {` + boot + `}, "config": {` + files("a", "1") + `}`)
+	}
+	document(files("of-boot", "1") + ", " + n.archive("1.tar", map[string]string{"member": "1"}))
+	n.once(0)
+	n.remove("tree/of-boot")
+	n.remove("tree/opt/member")
+	assert.Regexp(t, `(?s)tree/of-boot.*tree/opt/member`, n.Expect(1, "retry", "--repair").Stdout)
+	n.once(0)
+	n.Expect(0, "retry", "--repair")
+
+	document("")
+	n.pass()
+	n.remove("tree/of-boot")
+	n.remove("tree/opt/member")
+	n.Expect(0, "retry", "--repair")
+}

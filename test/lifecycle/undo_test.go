@@ -69,11 +69,15 @@ func files(pairs ...string) string {
 
 // archive writes one whose members all have the same time, and returns the section that unpacks it in tree/opt.
 func (n node) archive(name string, members map[string]string) string {
+	return n.archiveOf(time.Unix(1e9, 0), name, members)
+}
+
+func (n node) archiveOf(built time.Time, name string, members map[string]string) string {
 	var packed bytes.Buffer
 	out := tar.NewWriter(&packed)
 	for _, member := range slices.Sorted(maps.Keys(members)) {
 		require.NoError(n.T, out.WriteHeader(&tar.Header{
-			Name: member, Mode: 0o644, Size: int64(len(members[member])), ModTime: time.Unix(1e9, 0), Uid: os.Getuid(), Gid: os.Getgid(),
+			Name: member, Mode: 0o644, Size: int64(len(members[member])), ModTime: built, Uid: os.Getuid(), Gid: os.Getgid(),
 		}))
 		_, _ = out.Write([]byte(members[member]))
 	}
@@ -235,9 +239,12 @@ func TestAPathThatSomethingElseHasChangedIsLeft(t *testing.T) {
 	n.boot(files("edited", "1", "touched", "1", "by-command", "1"), `"commands": {"a": {"command": "echo more >> $NODE/tree/by-command"}}`)
 	n.Write("tree/edited", "by hand")
 	require.NoError(t, os.Chtimes(n.Path("tree/touched"), time.Time{}, time.Unix(1e9, 0)))
-	drifted := func() []string {
-		paths, err := journal.Drifted(n.Store().Files.Journal)
+	drifted := func() (paths []string) {
+		all, err := journal.Drifted(n.Store().Files.Journal)
 		require.NoError(t, err)
+		for _, managed := range all {
+			paths = append(paths, managed.Path)
+		}
 		return paths
 	}
 	assert.Equal(t, []string{n.Path("tree/edited")}, drifted())
@@ -249,6 +256,28 @@ func TestAPathThatSomethingElseHasChangedIsLeft(t *testing.T) {
 	assert.Contains(t, n.moveTo(files("other", "1")).Left, n.Path("tree/edited")+": something else has changed it")
 	n.has("edited", "other")
 	assert.Empty(t, drifted())
+}
+
+func TestAMemberThatAFailedUpdateOnlyGaveANewTimeIsStillOurs(t *testing.T) {
+	n := newNode(t, updating)
+	members := map[string]string{"same": "1"}
+	n.boot(n.archive("1.tar", members))
+	assert.True(t, n.moveTo(n.archiveOf(time.Unix(15e8, 0), "rebuilt.tar", members), failing).Undone)
+	drifted, err := journal.Drifted(n.Store().Files.Journal)
+	require.NoError(t, err)
+	assert.Empty(t, drifted)
+	assert.NotContains(t, n.moveTo(files("other", "1")).Left, "tree/opt")
+	n.has("other")
+}
+
+func TestAMemberThatIsInPlaceGetsTheArchivesTime(t *testing.T) {
+	n := newNode(t, updating)
+	members, built := map[string]string{"same": "1"}, time.Unix(15e8, 0)
+	n.boot(n.archive("1.tar", members))
+	n.moveTo(n.archiveOf(built, "rebuilt.tar", members))
+	info, err := os.Stat(n.Path("tree/opt/same"))
+	require.NoError(t, err)
+	assert.Equal(t, built, info.ModTime())
 }
 
 func TestAPathThatNoConfigOfTheUpdatesWroteIsLeft(t *testing.T) {

@@ -154,3 +154,17 @@ func TestAServiceIsRestartedForWhatIsTakenBack(t *testing.T) {
 		})
 	}
 }
+
+func TestARemovalCopiesNoMoreThanTheJournalsLimit(t *testing.T) {
+	guest{}.run(t, func(m *machine) {
+		m.sh("mkdir -p /srv/disk /srv/tree; mount -t tmpfs tmpfs /srv/disk; head -c 2M /dev/zero >/srv/tree/large; tar -C /srv/tree -cf /srv/large.tar large")
+		m.bootOn(`"sources": {"/srv/disk/opt": "/srv/large.tar"}`)
+		m.configure(strings.Replace(undoSettings, "settle", "journal_limit: 1MiB, settle", 1))
+		const without = `"commands": {"a": {"command": "true"}}`
+		m.Contains(m.updateTo(without).Error, "updates.journal_limit")
+		m.True(m.exists("/srv/disk/opt/large"))
+		m.configure(undoSettings)
+		m.sh("hpc-agent retry")
+		m.False(m.exists("/srv/disk/opt"))
+	})
+}
