@@ -7,11 +7,13 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud/stacks"
 )
 
@@ -50,4 +52,30 @@ func clusterLogsBySlurmName(t *testing.T, o operator) {
 	assign(second)
 	await("slurmd of " + second)
 	assert.Equal(t, 0, follow.Stop(os.Interrupt))
+}
+
+// Without Slurm's table, as with UseEc2Hostnames, only the head node's log leads to the instance.
+func clusterLogsAfterAFailedSearch(t *testing.T, o operator) {
+	const id = "i-0000000000000000d"
+	head, group := o.launch("late", "HeadNode", 1)[0], stacks.LogGroup("late")
+	o.addPclusterStack("late", head)
+	o.log(group, "ip-10-0-1-7."+id+".slurmd", "slurmd of "+id)
+	follow := func() *clitest.Process {
+		process := o.Start(o.args("logs late --node main-st-small-1 --follow")...)
+		o.Eventually("the first look", func() bool { return strings.Contains(process.Output(), "waiting for it") })
+		return process
+	}
+	expectLog := func(process *clitest.Process) {
+		o.Eventually("the node's log", func() bool { return strings.Contains(process.Output(), "slurmd of "+id) })
+		assert.Equal(t, 0, process.Stop(os.Interrupt))
+	}
+
+	beforeTheHeadLogs := follow()
+	o.logAt(time.Now().Add(-time.Hour), group, "ip-"+strings.ReplaceAll(head.PrivateIP, ".", "-")+"."+head.ID+".clustermgtd",
+		"('main-st-small-1', EC2Instance(id='"+id+"'))")
+	expectLog(beforeTheHeadLogs)
+
+	var refusedAtFirst *clitest.Process
+	o.deny("logs:FilterLogEvents", func() { refusedAtFirst = follow() })
+	expectLog(refusedAtFirst)
 }

@@ -109,6 +109,10 @@ func (o operator) launch(name, role string, count int32) (all []launched) {
 }
 
 func (o operator) log(group, stream string, lines ...string) {
+	o.logAt(time.Now(), group, stream, lines...)
+}
+
+func (o operator) logAt(at time.Time, group, stream string, lines ...string) {
 	client := cloudwatchlogs.NewFromConfig(o.config)
 	created := func(_ any, err error) {
 		if _, exists := errors.AsType[*logtypes.ResourceAlreadyExistsException](err); !exists {
@@ -119,7 +123,7 @@ func (o operator) log(group, stream string, lines ...string) {
 	created(client.CreateLogStream(o.T.Context(), &cloudwatchlogs.CreateLogStreamInput{LogGroupName: &group, LogStreamName: &stream}))
 	for _, line := range lines {
 		_, err := client.PutLogEvents(o.T.Context(), &cloudwatchlogs.PutLogEventsInput{
-			LogGroupName: &group, LogStreamName: &stream, LogEvents: []logtypes.InputLogEvent{{Timestamp: new(time.Now().UnixMilli()), Message: &line}},
+			LogGroupName: &group, LogStreamName: &stream, LogEvents: []logtypes.InputLogEvent{{Timestamp: new(at.UnixMilli()), Message: &line}},
 		})
 		require.NoError(o.T, err)
 	}
@@ -140,7 +144,7 @@ func TestClusterOperationsAgainstMoto(t *testing.T) {
 	config.HTTPClient = http.DefaultClient
 	for name, test := range map[string]func(*testing.T, operator){
 		"stop and start": clusterStopAndStart, "nodes": clusterNodes, "logs": clusterLogs, "update": clusterUpdateWithAStop, "failed create": clusterFailedCreate,
-		"logs by Slurm name": clusterLogsBySlurmName,
+		"logs by Slurm name": clusterLogsBySlurmName, "logs after a failed search": clusterLogsAfterAFailedSearch,
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := operator{clitest.NewNode(t), newClusterGateway(t, *config.BaseEndpoint), config}

@@ -29,7 +29,7 @@ type streamFinder struct {
 	// pause is how many looks go by before the group is listed again.
 	pause int
 
-	// headPrefix is that of the head node's streams, and searched is when they were last searched.
+	// headPrefix is that of the head node's streams, and searched is when the last search that succeeded began.
 	headPrefix string
 	searched   time.Time
 }
@@ -39,6 +39,7 @@ func isSlurmName(node string) bool {
 }
 
 func (f *streamFinder) refresh(ctx context.Context, first bool) (err error) {
+	f.logs.listed = 0
 	if isSlurmName(f.query.Node) {
 		id, err := f.instanceNamed(ctx, f.query.Node)
 		if id != "" && id != f.node {
@@ -54,7 +55,6 @@ func (f *streamFinder) refresh(ctx context.Context, first bool) (err error) {
 		f.pause--
 		return nil
 	}
-	f.logs.listed = 0
 	f.streams, err = f.logs.choose(ctx, cluster.LogQuery{Node: f.node, Stream: f.query.Stream})
 	f.pause = f.logs.listed / streamsPerLook
 	if strings.HasPrefix(f.node, "i-") && len(f.streams) > 0 {
@@ -98,8 +98,8 @@ func (f *streamFinder) instanceNamed(ctx context.Context, name string) (string, 
 // lastLaunched searches what the head node has logged since the last search.
 func (f *streamFinder) lastLaunched(ctx context.Context, name string) (id string, err error) {
 	const delivery = 5 * time.Minute // a line reaches CloudWatch some time after it is written
-	if f.headPrefix == "" && f.searched.IsZero() {
-		f.searched = time.UnixMilli(0)
+
+	if f.headPrefix == "" && f.pause == 0 { // finding it may list the whole group
 		head, err := f.logs.choose(ctx, cluster.LogQuery{Node: headNode})
 		if err != nil {
 			return "", err
@@ -109,8 +109,7 @@ func (f *streamFinder) lastLaunched(ctx context.Context, name string) (id string
 	if f.headPrefix == "" {
 		return "", nil
 	}
-	since := f.searched.Add(-delivery)
-	f.searched = time.Now()
+	since, began := f.searched.Add(-delivery), time.Now()
 	// clustermgtd and slurm_resume log each launch as ('NAME', EC2Instance(id='i-…', …)).
 	phrase := fmt.Sprintf("'%s', EC2Instance", name)
 	launch, newest := regexp.MustCompile(regexp.QuoteMeta(phrase)+`\(id='(i-[0-9a-f]+)'`), int64(0)
@@ -119,5 +118,9 @@ func (f *streamFinder) lastLaunched(ctx context.Context, name string) (id string
 			id, newest = match[1], event.Timestamp
 		}
 	})
-	return id, err
+	if err != nil { // a later launch may be in the part that was not read
+		return "", err
+	}
+	f.searched = began
+	return id, nil
 }
