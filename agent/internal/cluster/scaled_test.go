@@ -43,6 +43,17 @@ func TestUpdateKeepsScaledCountsUntilTheFileChangesThem(t *testing.T) {
 	u.do(2, updateDemo, "if the file is out of date, copy the deployed count")
 }
 
+func TestUpdateNamesTheStaticNodesOfANewQueue(t *testing.T) {
+	u, _ := onAWS(t)
+	u.do(0, createDemo)
+	u.edit("slurm.yaml", "SharedStorage:", `    - Name: gpu
+      Networking: {SubnetIds: [subnet-0123456a]}
+      ComputeResources: [{Name: big, InstanceType: p5.48xlarge, MinCount: 8}, {Name: spare, InstanceType: g5.xlarge}]
+SharedStorage:`)
+	result := u.do(0, updateDemo+" --dry-run", "starts 8 more static nodes of gpu/big")
+	assert.Equal(t, 1, strings.Count(result.Stdout+result.Stderr, "static nodes"))
+}
+
 func TestAScaledCountThatNoLongerFitsGivesWay(t *testing.T) {
 	u, cloud := onAWS(t)
 	cloud.Set(stacks.Faults{Fleet: "STOPPED"})

@@ -88,7 +88,7 @@ func startedNodes(old, next *template.Template) []string {
 	for _, m := range members(next) {
 		deployed := sizesOf(old, m.id)
 		for _, to := range sizes(m) {
-			if from, existed := findSize(deployed, to); existed && to.Min > from.Min {
+			if from, _ := findSize(deployed, to); to.Min > from.Min { // a new compute resource starts from none
 				notes = append(notes, fmt.Sprintf("this starts %d more static nodes of %s/%s, which run until MinCount is lowered", to.Min-from.Min, to.Queue, to.ComputeResource))
 			}
 		}
