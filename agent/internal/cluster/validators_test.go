@@ -43,6 +43,7 @@ func TestEachValidatorRefusesAndCanBeSuppressed(t *testing.T) {
 		{queue, "CustomSlurmSettings: {OverSubscribe: FORCE}", "CustomSlurmSettingsValidator"},
 		{resource, "CustomSlurmSettings: {Gres: 'gpu:1'}", "CustomSlurmSettingsValidator"},
 		{resource, "Efa: {Enabled: true}", "EfaPlacementGroupValidator"},
+		{resource, "Efa: {GdrSupport: true}", "EfaValidator"},
 		{resource, "SchedulableMemory: 0", "SchedulableMemoryValidator"},
 		{resource, "Networking: {PlacementGroup: {Enabled: false, Name: a}}", "PlacementGroupNamingValidator"},
 		{queue, "CapacityType: CAPACITY_BLOCK\n      CapacityReservationTarget: {CapacityReservationId: cr-1}", "ComputeResourceSizeValidator"},
@@ -126,6 +127,22 @@ func TestNestedMountsAreWarnedOf(t *testing.T) {
 	u := newUser(t)
 	u.edit("slurm.yaml", "MountDir: /kept", "MountDir: /site/kept", "MountDir: /scratch", "MountDir: /sites")
 	assertFindings(t, u.validate(0, "-f slurm.yaml").Warnings, "/site and /site/kept lie one inside the other")
+}
+
+func TestADirectoryWithoutTLSIsWarnedOf(t *testing.T) {
+	u := newUser(t)
+	original := u.Read("slurm.yaml")
+	for settings, warnings := range map[string][]string{
+		"DomainAddr: 'ldaps://corp.example.com'": nil,
+		"DomainAddr: 'ldap://corp.example.com'":  {"(DomainAddrValidator)"},
+
+		"DomainAddr: 'ldap://corp.example.com', AdditionalSssdConfigs: {ldap_auth_disable_tls_never_use_in_production: True}": nil,
+	} {
+		u.Write("slurm.yaml", original+"DirectoryService: {DomainName: corp.example.com, DomainReadOnlyUser: reader, "+
+			"PasswordSecretArn: 'arn:aws:secretsmanager:us-east-1:1:secret:p', "+settings+"}\n")
+		assertFindings(t, u.validate(0, "-f slurm.yaml").Warnings, warnings...)
+		assert.Empty(t, u.validate(0, "-f slurm.yaml --suppress-validators type:DomainAddrValidator").Warnings)
+	}
 }
 
 func TestSeveralScriptsArePointedToSequence(t *testing.T) {

@@ -164,6 +164,11 @@ func (n node) validateDirectory() {
 	if name := service.get("DomainName"); name.text() != "" && !n.matches(label+`(\.`+label+`)*$|(DC|dc)=`+label+`(,(DC|dc)=`+label+`)*$`, name.text()) {
 		name.validatorf("DomainNameValidator", "%q is like neither corp.example.com nor DC=corp,DC=example,DC=com", name.text())
 	}
+	const withoutTLS = "ldap_auth_disable_tls_never_use_in_production"
+	address := service.get("DomainAddr")
+	if strings.HasPrefix(address.text(), "ldap://") && service.get("AdditionalSssdConfigs", withoutTLS).off() && !n.suppresses("DomainAddrValidator") {
+		address.warnf("use ldaps://, as ldap:// needs %s: true under AdditionalSssdConfigs (DomainAddrValidator)", withoutTLS)
+	}
 	if provider := service.get("AdditionalSssdConfigs", "id_provider"); provider.certain() && provider.text() != "ldap" {
 		provider.validatorf("AdditionalSssdConfigsValidator", "can only be ldap; remove it")
 	}

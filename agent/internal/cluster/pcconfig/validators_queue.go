@@ -98,6 +98,9 @@ func (n node) validatePlacement(queue node) {
 		group = queue.get("Networking", "PlacementGroup")
 	}
 	efa := n.get("Efa", "Enabled")
+	if gdr := n.get("Efa", "GdrSupport"); gdr.is(true) && efa.off() && n.get("InstanceType").certain() { // Instances are not checked for it
+		gdr.validatorf("EfaValidator", "needs Enabled: true beside it")
+	}
 	if len(queue.subnets()) <= 1 {
 		capacity := queue.get("CapacityType").word("ONDEMAND")
 		unsaid := group.get("Enabled").absent() && group.get("Name").absent() && group.get("Id").absent()
