@@ -11,6 +11,9 @@ import (
 
 const languageExtensions = "AWS::LanguageExtensions"
 
+// textFunctions are those that cfn-lint allows in most arguments that take text.
+const textFunctions = "Base64 FindInMap GetAtt If ImportValue Join Select Sub Ref"
+
 // shape is what a value must be, or what a call is known to give.
 type shape string
 
@@ -90,7 +93,7 @@ func (l linter) value(v *jsondoc.Value, at fault.Place, want slot) {
 // ofItems is the slot of each item of a list that is written out.
 func (s slot) ofItems() slot {
 	if s.shape == listShape && s.in == "Fn::Join" {
-		return slot{textShape, s.in, "Base64 FindInMap GetAtt If ImportValue Join Select Sub Ref"}
+		return slot{textShape, s.in, textFunctions}
 	}
 	return slot{}
 }
@@ -144,11 +147,11 @@ func (l linter) arguments(name string, argument *jsondoc.Value, at fault.Place, 
 		l.separator(name, argument, at)
 		return textShape
 	case "Fn::Split":
-		l.list(name, "[SEPARATOR, TEXT]", argument, at, text(""), text("Base64 FindInMap GetAtt If ImportValue Join Select Sub Ref"))
+		l.list(name, "[SEPARATOR, TEXT]", argument, at, text(""), text(textFunctions))
 		l.separator(name, argument, at)
 		return listShape
 	case "Fn::Base64":
-		l.value(argument, at, text("Base64 FindInMap GetAtt If ImportValue Join Select Sub Ref"))
+		l.value(argument, at, text(textFunctions))
 		return textShape
 	case "Fn::ImportValue":
 		l.value(argument, at, text("Base64 FindInMap If Join Select Sub Ref"))

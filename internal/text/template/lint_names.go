@@ -101,8 +101,7 @@ func (l linter) sub(argument *jsondoc.Value, at fault.Place) {
 		return
 	}
 	for _, variable := range variables.Members() {
-		l.value(variable.Value, Index(at, 1, variables).Key(variable.Key, variable.Line),
-			slot{textShape, name, "Base64 FindInMap GetAtt If ImportValue Join Select Sub Ref"})
+		l.value(variable.Value, Index(at, 1, variables).Key(variable.Key, variable.Line), slot{textShape, name, textFunctions})
 	}
 	seen := map[string]bool{}
 	scanSub(text, func(string) {}, func(variable string) {

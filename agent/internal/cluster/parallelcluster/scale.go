@@ -49,7 +49,8 @@ func (p *Provider) recorded(w *wrapper, next *template.Template) (*template.Temp
 	if err := recordScaled(w.template, next); err != nil {
 		return nil, err
 	}
-	if !jsondoc.Equal(plain, w.template.Root) || jsondoc.Equal(plain, next.Root) {
+	sentOnlyForRecord := jsondoc.Equal(plain, w.template.Root) && !jsondoc.Equal(plain, next.Root)
+	if !sentOnlyForRecord {
 		return next, nil
 	}
 	if _, tooLarge := p.sourceOf(next); tooLarge != nil || w.mayBeSpoilt(next) {
