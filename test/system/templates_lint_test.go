@@ -24,10 +24,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/text/template"
 )
 
-const (
-	mutationSeed     = 1
-	mutantsOfEachOne = 3
-)
+const mutationSeed = 1
 
 // documentedFault matches what cfn-lint passes inside Init, although the reference of each function rules it out:
 // a key that a mapping lacks, an index past the end of a list, a missing transform, and some lists and texts in each other's place.
@@ -44,17 +41,27 @@ type specimen struct {
 	theirs, others, ours []string
 }
 
-// The templates run their authors' scripts: they are only ever planned.
 func TestPlanAgreesWithCfnLint(t *testing.T) {
 	t.Parallel()
-	lint, node := hostProgram(t, "cfn-lint"), clitest.NewNode(t)
+	compareWithCfnLint(t, []string{filepath.Join(clitest.Top(t), "test/system/testdata/functions.yaml")}, 150)
+}
+
+// The templates run their authors' scripts: they are only ever planned.
+func TestPlanAgreesWithCfnLintOnRealTemplates(t *testing.T) {
+	t.Parallel()
 	files, err := filepath.Glob(clitest.Shared(t, "inputs/templates") + "/*.yaml")
 	require.NoError(t, err)
 	require.NotEmpty(t, files)
+	compareWithCfnLint(t, files, 3)
+}
+
+// compareWithCfnLint has both tools judge each Init key of the files, and that many mutants of each.
+func compareWithCfnLint(t *testing.T, files []string, mutants int) {
+	lint, node := hostProgram(t, "cfn-lint"), clitest.NewNode(t)
 	random := rand.New(rand.NewPCG(mutationSeed, 0))
 	var specimens []*specimen
 	for _, file := range files {
-		specimens = append(specimens, specimensOf(t, node, file, random)...)
+		specimens = append(specimens, specimensOf(t, node, file, mutants, random)...)
 	}
 	runCfnLint(t, lint, node, specimens)
 
@@ -67,7 +74,7 @@ func TestPlanAgreesWithCfnLint(t *testing.T) {
 			s.ours = append(s.ours, withoutLine)
 		}
 		if s.origin == nil {
-			counts["real"]++
+			counts["unchanged"]++
 			assert.Empty(t, s.theirs, s.file)
 			assert.Empty(t, result.Errors, s.file)
 			continue
@@ -140,7 +147,7 @@ func runCfnLint(t *testing.T, program string, node *clitest.Node, specimens []*s
 }
 
 // specimensOf gives each resource with an Init key as it is, then without what has no bearing on it, and then the mutants of that.
-func specimensOf(t *testing.T, node *clitest.Node, file string, random *rand.Rand) (all []*specimen) {
+func specimensOf(t *testing.T, node *clitest.Node, file string, mutants int, random *rand.Rand) (all []*specimen) {
 	text, err := os.ReadFile(file)
 	require.NoError(t, err)
 	root, err := jsondoc.Parse(text)
@@ -160,7 +167,7 @@ func specimensOf(t *testing.T, node *clitest.Node, file string, random *rand.Ran
 		reduced := reduce(root, resource.Key)
 		origin := write(reduced)
 		all = append(all, origin)
-		for range mutantsOfEachOne {
+		for range mutants {
 			document := template.Clone(reduced)
 			if change := mutate(document, resource.Key, random); change != "" {
 				mutant := write(document)
