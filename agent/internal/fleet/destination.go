@@ -50,7 +50,7 @@ func (d *Destination) read(ctx context.Context) (shared, error) {
 	content, err := d.object.Get(ctx, d.last.content.Tag)
 	switch {
 	case errors.Is(err, sharedstore.ErrUnchanged):
-	case errors.Is(err, sharedstore.ErrBlocked) || errors.Is(err, sharedstore.ErrUnreachable) || err != nil && ctx.Err() != nil:
+	case unanswered(ctx, err):
 		return shared{}, err
 	case err != nil:
 		d.last = shared{unusable: err}
@@ -59,6 +59,10 @@ func (d *Destination) read(ctx context.Context) (shared, error) {
 		d.last.document, d.last.unusable = metadata.ParseDocument(d.location, content.Text)
 	}
 	return d.last, nil
+}
+
+func unanswered(ctx context.Context, err error) bool {
+	return errors.Is(err, sharedstore.ErrBlocked) || errors.Is(err, sharedstore.ErrUnreachable) || err != nil && ctx.Err() != nil
 }
 
 // need is read for a caller that can do nothing without a document.

@@ -23,8 +23,9 @@ func (d *Destination) Pair(ctx context.Context, from, to string) (older, newer *
 	} else if r != nil {
 		newer = r.Candidate
 	}
-	if _, older, err = d.recall(ctx, now, from); err == nil && to != "" {
-		_, newer, err = d.recall(ctx, now, to)
+	older, _, err = d.recall(ctx, now, from)
+	if err == nil && to != "" {
+		newer, _, err = d.recall(ctx, now, to)
 	}
 	return older, newer, err
 }

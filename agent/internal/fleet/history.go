@@ -116,11 +116,15 @@ func (h *history) settleWithdrawals(inPlace string) {
 	}
 }
 
-// withdrawn reports whether a version was taken from the nodes when it was last published. Without a history it is not known to.
-func (d *Destination) withdrawn(ctx context.Context, now shared, version string) bool {
-	h, _ := d.history(ctx, now)
+// withdrawn reports whether a version was taken from the nodes when it was last published. It fails only if the
+// storage does not answer: a history that is damaged or denied must not stop every publish.
+func (d *Destination) withdrawn(ctx context.Context, now shared, version string) (bool, error) {
+	h, err := d.history(ctx, now)
+	if unanswered(ctx, err) {
+		return false, fmt.Errorf("nothing was published: %w", err)
+	}
 	entry, _ := h.find(version)
-	return entry.Withdrawn || slices.Contains([]string{RolledBack, Failed, Aborted}, entry.Outcome)
+	return entry.Withdrawn || slices.Contains([]string{RolledBack, Failed, Aborted}, entry.Outcome), nil
 }
 
 func (d *Destination) readIndex(ctx context.Context, object sharedstore.Object) (sharedstore.Content, error) {
@@ -274,6 +278,12 @@ func (h *history) previous(version string) (Entry, error) {
 		return Entry{}, fmt.Errorf("the history has no version from before %s;\nname one from `hpc-agent fleet history`", version)
 	}
 	return h.Entries[i], nil
+}
+
+// leadsBack is false for a return to a version that was taken back in favour of the present one.
+func (h *history) leadsBack(to Entry, present string) bool {
+	cameFirst := slices.ContainsFunc(h.Entries, func(e Entry) bool { return e.Version == present && e.Number < to.Number })
+	return to.Outcome == Published || !cameFirst
 }
 
 // find returns the newest entry of the one version that begins so.

@@ -159,19 +159,13 @@ func (p Publisher) store(ctx context.Context, document *metadata.Document, resul
 
 // replace is store over one state of the shared copy. With withdraw, the history marks that as not to be returned to.
 func (p Publisher) replace(ctx context.Context, before shared, document *metadata.Document, result *Publication, withdraw bool) error {
-	encoded, err := document.Encode()
-	if err != nil || bytes.Equal(before.content.Text, encoded) {
-		return err
-	}
-	if result.Skipped = p.Unattended && p.To.withdrawn(ctx, before, document.Version()); result.Skipped {
-		return nil
-	}
-	if err := p.mayReplace(ctx, before, document, result); err != nil {
+	encoded, err := p.replacement(ctx, before, document, result)
+	if err != nil || encoded == nil {
 		return err
 	}
 	// Before the copy changes, so that no other command can find it gone and not yet marked.
 	var mark func(*history)
-	if withdraw && before.document != nil {
+	if withdraw {
 		mark = func(h *history) { h.withdraw(before.document.Version()) }
 	}
 	p.To.preserve(ctx, before, result, mark)
@@ -198,6 +192,21 @@ func (p Publisher) replace(ctx context.Context, before shared, document *metadat
 		h.add(document, p.entry(inForce(document), document, before.document))
 	})
 	return nil
+}
+
+// replacement is the text that gives every node the document. It is nil if the shared copy is to stay as it is.
+func (p Publisher) replacement(ctx context.Context, before shared, document *metadata.Document, result *Publication) ([]byte, error) {
+	encoded, err := document.Encode()
+	if err != nil || bytes.Equal(before.content.Text, encoded) {
+		return nil, err
+	}
+	if p.Unattended {
+		result.Skipped, err = p.To.withdrawn(ctx, before, document.Version())
+	}
+	if err != nil || result.Skipped {
+		return nil, err
+	}
+	return encoded, p.mayReplace(ctx, before, document, result)
 }
 
 func errBlind(before shared) error {

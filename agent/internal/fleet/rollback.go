@@ -21,7 +21,7 @@ func (p Publisher) Rollback(ctx context.Context, version string) (result Publica
 		if now.rollout() != nil {
 			return errors.New("a rollout is under way; `hpc-agent fleet abort` goes back from that")
 		}
-		entry, document, err := p.To.recall(ctx, now, version)
+		document, back, err := p.To.recall(ctx, now, version)
 		if err != nil {
 			return err
 		}
@@ -29,13 +29,15 @@ func (p Publisher) Rollback(ctx context.Context, version string) (result Publica
 		if now.document != nil {
 			result.withdraw(now.document, document)
 		}
-		return p.replace(ctx, now, document, &result, entry.Outcome == Published)
+		return p.replace(ctx, now, document, &result, back)
 	})
 	return result, err
 }
 
-// recall reads a version from the history, or for "" the one before the present one.
-func (d *Destination) recall(ctx context.Context, now shared, version string) (entry Entry, _ *metadata.Document, _ error) {
+// recall reads a version from the history, or for "" the one before the present one. Back says that going to it
+// withdraws the present one.
+func (d *Destination) recall(ctx context.Context, now shared, version string) (_ *metadata.Document, back bool, _ error) {
+	var entry Entry
 	h, err := d.history(ctx, now)
 	switch {
 	case err != nil:
@@ -47,10 +49,10 @@ func (d *Destination) recall(ctx context.Context, now shared, version string) (e
 		entry, err = h.previous("the damaged or missing copy")
 	}
 	if err != nil {
-		return entry, nil, err
+		return nil, false, err
 	}
 	document, err := d.document(ctx, h, entry.Version)
-	return entry, document, err
+	return document, now.document != nil && h.leadsBack(entry, now.document.Version()), err
 }
 
 // withdraw says what becomes of the things that only the withdrawn version has.
