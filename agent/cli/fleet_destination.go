@@ -126,12 +126,18 @@ func (a *app) printPublication(result fleet.Publication, warned int) error {
 		switch {
 		case result.Rollout != nil:
 			printRollout(w, result.Rollout)
-		case result.Skipped:
-			fmt.Fprintf(w, "Skipped: version %s was withdrawn. Mend its source, or publish it by hand.\n", result.Version)
 		case result.Changed:
 			fmt.Fprintf(w, "Published version %s to %s.\n", result.Version, result.To)
 		default:
-			fmt.Fprintf(w, "Unchanged: %s already holds version %s.\n", result.To, result.Version)
+			printUnpublished(w, result)
 		}
 	})
+}
+
+func printUnpublished(w io.Writer, result fleet.Publication) {
+	if result.Skipped {
+		fmt.Fprintf(w, "Skipped: version %s was withdrawn. Mend its source, or publish it by hand.\n", result.Version)
+	} else {
+		fmt.Fprintf(w, "Unchanged: %s already holds version %s.\n", result.To, result.Version)
+	}
 }

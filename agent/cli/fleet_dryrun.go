@@ -33,8 +33,8 @@ func (a *app) dryRun(ctx context.Context, publisher fleet.Publisher, staging fle
 }
 
 func (r dryRunResult) write(w io.Writer) {
-	if r.From == r.Version {
-		fmt.Fprintf(w, "Unchanged: %s already holds version %s.\n", r.To, r.Version)
+	if r.From == r.Version || r.Skipped {
+		printUnpublished(w, r.Publication)
 		return
 	}
 	if r.From != "" {

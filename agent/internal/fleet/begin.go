@@ -33,9 +33,6 @@ func (p Publisher) Begin(ctx context.Context, staging Staging) (*Driver, Publica
 	if err != nil {
 		return nil, result, err
 	}
-	if len(result.InProgress) > 0 && !staging.Unasked {
-		return nil, result, fmt.Errorf("nothing was published: CloudFormation is still working on %s, so no wave could pass", strings.Join(result.InProgress, ", "))
-	}
 	driver := &Driver{Staging: staging, to: p.To, token: rand.Text()}
 	if err := untilAlone(func() error { return p.begin(ctx, document, driver, &result) }); err != nil || result.Rollout == nil {
 		return nil, result, err
@@ -84,6 +81,8 @@ func (p Publisher) begin(ctx context.Context, candidate *metadata.Document, driv
 func (p Publisher) firstWave(ctx context.Context, before shared, candidate *metadata.Document, staging Staging, result *Publication) (*look, error) {
 	result.AtOnce = ""
 	switch {
+	case len(result.InProgress) > 0 && !staging.Unasked:
+		return nil, fmt.Errorf("nothing was published: CloudFormation is still working on %s, so no wave could pass", strings.Join(result.InProgress, ", "))
 	case before.document == nil && !staging.Unasked:
 		return nil, fmt.Errorf("waves need a stable version to go back to; publish once with --all\n%w", before.unusable)
 	case before.document == nil:

@@ -36,21 +36,24 @@ func (p Publisher) Rehearse(ctx context.Context, staging Staging, atOnce bool) (
 	if err != nil {
 		return Rehearsal{}, err
 	}
-	r := Rehearsal{Publication: result, Older: before.document, Newer: document, Kinds: []KindChange{}, Waves: []int{}}
-	var sizes []int
+	r := Rehearsal{Publication: result, Older: before.document, Newer: document, Kinds: []KindChange{}, Waves: []int{}, Names: Names{}}
 	var l *look
 	switch under := before.rollout(); {
 	case atOnce:
 	case under != nil && under.Candidate.Version() == document.Version():
-		r.Rollout, sizes = underWay(under), under.Sizes
+		r.Rollout = underWay(under)
 	default:
 		l, err = p.firstWave(ctx, before, document, staging, &r.Publication)
 	}
 	if err == nil && l == nil && r.Rollout == nil {
-		err = p.mayReplace(ctx, before, document, &r.Publication)
+		_, err = p.replacement(ctx, before, document, &r.Publication)
 	}
-	if err != nil || before.document == nil || staging.Survey == nil {
+	if err != nil || r.Skipped || before.document == nil || staging.Survey == nil {
 		return r, err
+	}
+	if l != nil {
+		r.Waves = append(slices.Clone(l.r.Sizes), r.takeKinds(l))
+		return r, nil
 	}
 	fleet, err := staging.Survey.against(ctx, before.document)
 	if err != nil {
@@ -58,13 +61,9 @@ func (p Publisher) Rehearse(ctx context.Context, staging Staging, atOnce bool) (
 		return r, nil
 	}
 	changing := r.takeKinds(fleet.lookAt(metadata.Rollout{}, newChange(before.document, document), Rules{}))
-	if l != nil {
-		sizes = l.r.Sizes
+	if r.Rollout != nil {
+		r.Waves = append(slices.Clone(before.rollout().Sizes), changing)
 	}
-	if l != nil || r.Rollout != nil {
-		r.Waves = append(slices.Clone(sizes), changing)
-	}
-	r.Names = fleet.Names()
 	return r, nil
 }
 
@@ -72,7 +71,7 @@ func (r *Rehearsal) takeKinds(l *look) (nodes int) {
 	kinds := map[string][]string{}
 	for _, n := range l.nodes {
 		if n.Live() && l.from.Version() != l.to.Version() && l.alters(n.report.Kind) {
-			kinds[n.kind] = append(kinds[n.kind], n.ID)
+			kinds[n.kind], r.Names[n.ID] = append(kinds[n.kind], n.ID), n.Name()
 			nodes++
 		}
 	}
