@@ -113,6 +113,9 @@ func (p Publisher) firstWave(ctx context.Context, before shared, candidate *meta
 		return nil, err
 	}
 	switch {
+	case len(live) < 2 && len(live)+fleet.unreadable() >= 2 && staging.Unasked:
+		return nil, fmt.Errorf("nothing was published: waves need the nodes' reports, and cannot use\n%s, as %s;\n"+
+			"see `hpc-agent fleet status`, or publish with --all", some(fleet.Unreadable[0].Nodes), fleet.Unreadable[0].Error)
 	case len(live) < 2 && staging.Unasked:
 		result.AtOnce = "fewer than two live nodes report that they follow the document"
 		return nil, nil

@@ -11,12 +11,9 @@ import (
 // for any number of nodes, and a forged report cannot add to it.
 func (s Status) Metrics(now time.Time) string {
 	states := map[string]int{Current: s.Current, Behind: s.Behind, Failed: s.Failed}
-	details, unreadable := map[string]int{}, 0
+	details := map[string]int{}
 	for _, node := range s.Nodes {
 		details[node.Detail]++
-	}
-	for _, group := range s.Unreadable {
-		unreadable += len(group.Nodes)
 	}
 	var t metrics.Text
 	t.Each("fleet_nodes", "The number of live nodes in each state.", "state", []string{Current, Behind, Failed},
@@ -24,7 +21,7 @@ func (s Status) Metrics(now time.Time) string {
 	t.Each("fleet_node_details", "The number of nodes with each detail.", "detail",
 		slices.DeleteFunc(Words(), func(word string) bool { _, isState := states[word]; return isState }),
 		func(detail string) float64 { return float64(details[detail]) })
-	t.Gauge("fleet_unreadable_reports", "The number of files among the reports that are no reports.", float64(unreadable))
+	t.Gauge("fleet_unreadable_reports", "The number of files among the reports that are no reports.", float64(s.unreadable()))
 	if s.Published != "" {
 		t.Info("fleet_published_info", "The version of the shared document.", "version", s.Published)
 	}

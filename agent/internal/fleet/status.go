@@ -152,6 +152,13 @@ func (s *Status) Sound() bool {
 	return s.Current > 0 && s.Behind+s.Failed+s.Silent == 0 && len(s.Unreadable) == 0
 }
 
+func (s *Status) unreadable() (files int) {
+	for _, group := range s.Unreadable {
+		files += len(group.Nodes)
+	}
+	return files
+}
+
 // Now is when the reports were read, by their storage's clock.
 func (s *Status) Now() time.Time { return s.now }
 
