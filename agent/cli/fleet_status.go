@@ -64,7 +64,10 @@ func (a *app) fleetStatus(ctx context.Context, f fleetStatusFlags) error {
 	survey.Prune = f.prune
 	status, err := survey.Status(ctx)
 	if err == nil && f.check {
+		pruned := status.Pruned
+		survey.Prune = 0
 		status, err = a.afterNextPolls(ctx, survey, status)
+		status.Pruned = pruned
 	}
 	if err != nil {
 		return err
