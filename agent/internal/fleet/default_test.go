@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,8 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
+	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/status"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
 
 // plainly is a publish with no flag that matters.
@@ -34,6 +38,17 @@ func TestAPlainPublishSaysWhyItHasNoWaves(t *testing.T) {
 
 	s.Configure("metadata: " + s.metadata)
 	assert.Contains(t, s.Expect(0, s.plainly("2")...).Stderr, "fleet.reports is not set")
+}
+
+func TestUnreadableReportsAreNoReasonToSkipTheWaves(t *testing.T) {
+	t.Parallel()
+	s := newScripted(onFiles(t), 2)
+	require.NoError(t, os.Chmod(s.reports+"/n1.json", 0o666))
+	assert.Regexp(t, `(?s)n1.json.*others than its owner can write it.*--all`, s.Expect(1, s.plainly("2")...).Stderr)
+	assert.JSONEq(t, releaseText("1"), s.sharedText())
+
+	s.withdraw("n0")
+	assert.Contains(t, s.Expect(0, s.plainly("2")...).Stderr, "fewer than two live nodes")
 }
 
 // queues is a scripted fleet with a config set for each kind. The candidate changes all but k2.
@@ -120,6 +135,47 @@ func TestOnlyANodeThatRanTheChangeVouchesForIt(t *testing.T) {
 	}
 }
 
+// An ill node cannot tell whether the candidate breaks the check that it fails anyway.
+func TestOneNodeStandsInForAnIllCanary(t *testing.T) {
+	t.Parallel()
+	c := onFiles(t)
+	publishing := func(command string, more ...string) []string {
+		text := `{"AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "` + command + `"}},
+			"checks": {"cards": {"command": "test ! -e $HOME/broken"}}}}}`
+		return append([]string{"fleet", "publish", "--file", c.Write("next.json", text)}, more...)
+	}
+	c.Expect(0, publishing("true")...)
+	var nodes []*clitest.Node
+	for i := range 4 {
+		n := clitest.NewNode(t)
+		n.Configure(c.settings() + fmt.Sprintf("interval: 100ms\nupdates: {configsets: [default], settle: 100ms}\nnode_id: n%d\n", i))
+		run(n)
+		nodes = append(nodes, n)
+	}
+	c.wait(len(nodes))
+	nodes[0].Write("broken", "")
+	shown := c.Expect(1, publishing("touch $HOME/ran $HOME/broken", "--canary=n0", "--timeout=60s")...).Stdout
+	assert.Contains(t, shown, "Left out (it was ill beforehand):\n  n0\n")
+	assert.Contains(t, shown, "Failed on 1: ")
+	assert.Contains(t, shown, "Rollout failed in wave 1")
+	untouched := slices.DeleteFunc(nodes, func(n *clitest.Node) bool { return statefile.Exists(n.Path("ran")) })
+	assert.Len(t, untouched, 2)
+}
+
+func TestThreeIllCanariesStopTheirKind(t *testing.T) {
+	t.Parallel()
+	s := newScripted(onFiles(t), 6)
+	publisher, _ := s.roll("--waves=1")
+	var tried []string
+	for count := 1; count <= 3; count++ {
+		canary := s.awaitMembers(1, count, tried...)[0]
+		s.says(canary, status.Report{Applied: s.candidate, Seen: s.candidate, Evidence: status.Evidence{Ill: true}})
+		tried = append(tried, canary)
+	}
+	s.awaitOutput(publisher, "has no sound, live node to try it")
+	assert.ElementsMatch(t, tried, s.awaitWave(1).Members)
+}
+
 func TestATenthOfAWaveMayVanish(t *testing.T) {
 	t.Parallel()
 	s := newScripted(onFiles(t), 12)
@@ -190,10 +246,13 @@ func TestInDirectModeAWaitOutlastsAPoll(t *testing.T) {
 	}
 	report()
 	c.Expect(124, "fleet", "wait", "--timeout=500ms")
-	check := c.Start("fleet", "status", "--check")
+	longAgo := time.Now().Add(-2 * time.Hour)
+	require.NoError(t, os.Chtimes(c.Write("share/reports/old.json", `{"version": 1, "data": {"id": "old"}}`), longAgo, longAgo))
+	check := c.Start("fleet", "status", "--check", "--prune=1h")
 	c.awaitOutput(check, "to ask CloudFormation again")
 	c.Eventually("its end", func() bool { report(); return check.Ended() })
 	assert.Zero(t, check.Exit())
+	assert.Contains(t, check.Output(), "Pruned:    1\n")
 }
 
 func TestReportsAgeByTheBucketsClock(t *testing.T) {
@@ -223,6 +282,40 @@ func TestAnUnattendedPublishSkipsWhatWasWithdrawn(t *testing.T) {
 		c.Write("2.json", releaseText("3"))
 		c.awaitOutput(service, "Published version "+versionOf(t, "3"))
 	})
+}
+
+func TestAnOutageOfTheHistoryDoesNotUndoARollback(t *testing.T) {
+	t.Parallel()
+	c := onS3(t)
+	c.Expect(0, c.publishing("1")...)
+	c.Expect(0, c.publishing("2")...)
+	c.Expect(0, "fleet", "rollback")
+	c.s3.Refuse(func(r *http.Request) (int, string) {
+		if filepath.Base(r.URL.Path) == "index.json" {
+			return http.StatusInternalServerError, "InternalError"
+		}
+		return 0, ""
+	})
+	c.Setenv(node.PassVariable + "=" + c.Dir)
+	assert.Contains(t, c.Expect(1, c.publishing("2")...).Stderr, "cannot read the history")
+	assert.JSONEq(t, releaseText("1"), c.sharedText())
+}
+
+func TestARollbackToAWithdrawnVersionWithdrawsOnlyALaterOne(t *testing.T) {
+	t.Parallel()
+	c := onFiles(t)
+	c.Expect(0, c.publishing("1")...)
+	c.Expect(0, c.publishing("2")...)
+	c.Expect(0, "fleet", "rollback")
+	c.Expect(0, "fleet", "rollback", versionOf(t, "2"))
+	c.Expect(0, "fleet", "rollback")
+	assert.JSONEq(t, releaseText("1"), c.sharedText(), "going forward again withdrew nothing")
+
+	c.Expect(0, c.publishing("3")...)
+	c.Expect(0, "fleet", "rollback", versionOf(t, "2"))
+	c.Setenv(node.PassVariable + "=" + c.Dir)
+	assert.Contains(t, c.Expect(0, c.publishing("3")...).Stdout, "Skipped")
+	assert.JSONEq(t, releaseText("2"), c.sharedText())
 }
 
 func TestAPublishMendsWhatAKilledOneLeft(t *testing.T) {
