@@ -27,6 +27,7 @@ type Reporter struct {
 // that is nowhere. The caller closes it.
 func StartReporter(ctx context.Context, n *node.Node) *Reporter {
 	r := &Reporter{sender: newSender(n), nudged: make(chan string, 1), paced: make(chan struct{}, 1), stopped: make(chan struct{})}
+	r.log = n.Logs.Hup
 	if r.reports {
 		if err := r.open(); err != nil {
 			n.Logs.Hup.Errorf("This node writes no reports: %v", err)

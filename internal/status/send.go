@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
@@ -19,6 +21,7 @@ import (
 // sender keeps up to date what others see of one node: its report in the folder, and its metrics file.
 type sender struct {
 	node *node.Node
+	log  *zap.SugaredLogger
 	// reports and metrics say which of the two.
 	reports, metrics bool
 
@@ -31,10 +34,12 @@ type sender struct {
 	// blind writes without looking whether the folder has the report already.
 	blind  bool
 	streak streak
+	// outputFailure is why the last Output could not be stored, or "".
+	outputFailure string
 }
 
 func newSender(n *node.Node) sender {
-	return sender{node: n, reports: n.Settings.WritesReports(), metrics: n.Settings.MetricsFile != ""}
+	return sender{node: n, log: n.Logs.Agent, reports: n.Settings.WritesReports(), metrics: n.Settings.MetricsFile != ""}
 }
 
 // open follows the folder, which moves if a login node mounts its share after the loop has started.
@@ -133,10 +138,9 @@ func (s *sender) store(ctx context.Context, status Status, report Report) error 
 	} else if holds(text) || len(text) == 0 && !s.blind {
 		text, _ = s.folder.Get(ctx, name)
 	}
-	var outputErr error
 	if !holds(text) {
 		_ = os.Truncate(copied, 0)
-		outputErr = s.storeOutput(ctx, status, report) // first, so that whoever sees the failure finds its output
+		outputErr := s.storeOutput(ctx, status, report) // first, so that whoever sees the failure finds its output
 		var err error
 		if text, err = file.Encode(report); err == nil {
 			err = s.folder.Put(ctx, name, text)
@@ -144,11 +148,23 @@ func (s *sender) store(ctx context.Context, status Status, report Report) error 
 		if err != nil {
 			return err
 		}
+		s.warnOfOutput(outputErr)
 	}
 	if s.lastID = report.ID; statefile.MakeDir(filepath.Dir(copied), 0o755) == nil {
 		_ = os.WriteFile(copied, text, 0o600)
 	}
-	return outputErr
+	return nil
+}
+
+// warnOfOutput speaks once of each cause. The output is tried again with the next report.
+func (s *sender) warnOfOutput(err error) {
+	switch {
+	case err == nil:
+		s.outputFailure = ""
+	case fault.Steady(s.outputFailure, err.Error()) != s.outputFailure:
+		s.log.Warnf("The report was written, but %v", err)
+		s.outputFailure = err.Error()
+	}
 }
 
 // samePeriod counts periods from the epoch, as the loop's ticks do.
@@ -176,6 +192,6 @@ func ReportOnce(ctx context.Context, n *node.Node, problem error) {
 func Probe(ctx context.Context, n *node.Node) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	_, err := (&sender{node: n, reports: true, blind: true}).send(ctx, nil)
+	_, err := (&sender{node: n, log: n.Logs.Agent, reports: true, blind: true}).send(ctx, nil)
 	return err
 }

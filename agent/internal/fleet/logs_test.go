@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -91,6 +92,29 @@ func TestOnS3ANodeOnlyWritesItsOutputAndOthersStillSeeTheStep(t *testing.T) {
 	assert.Contains(t, c.report("a.output"), "hunter2")
 	assert.NotContains(t, node.Output(), "Could not write")
 	assert.Contains(t, c.Expect(1, "fleet", "logs", "a").Stderr, "the output of a is private")
+}
+
+func TestAnOutputThatCannotBeWrittenIsNoFailedReport(t *testing.T) {
+	t.Parallel()
+	c := onS3(t)
+	var refused atomic.Int32
+	c.s3.Refuse(func(r *http.Request) (int, string) {
+		if strings.HasSuffix(r.URL.Path, ".output") && r.Method == http.MethodPut {
+			refused.Add(1)
+			return http.StatusForbidden, "AccessDenied"
+		}
+		return 0, ""
+	})
+	c.release("1")
+	n := c.node("a", "false")
+	loop := run(n)
+	n.AwaitSettled()
+	c.release("2")
+	c.await(fleet.Failed)
+	c.Eventually("several reports", func() bool { return refused.Load() > 4 })
+	logged := loop.Output() + n.Read("log/cfn-hup.log")
+	assert.Contains(t, logged, "The report was written, but the failed work's output is left out")
+	assert.NotContains(t, logged, "node's report")
 }
 
 func TestAStoredOutputOpensWithoutItsReport(t *testing.T) {
