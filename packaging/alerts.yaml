@@ -23,6 +23,15 @@ groups:
           summary: "{{ $labels.instance }} is not applying updates."
           description: "Run `hpc-agent status` on the node."
 
+      - alert: HpcAgentNodeDrifted
+        expr: hpc_agent_drifted_paths > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Managed files have been changed on {{ $labels.instance }}."
+          description: "Run `hpc-agent status` there, and then `hpc-agent retry --repair`."
+
       # A loop that is gone cannot say so, and leaves its last file behind.
       - alert: HpcAgentLoopSilent
         expr: |
@@ -48,14 +57,14 @@ groups:
           summary: "Failed nodes in the fleet: {{ $value }}."
           description: "Run `hpc-agent fleet status --state failed`."
 
-      - alert: HpcAgentNodeDrifted
-        expr: hpc_agent_drifted_paths > 0
+      - alert: HpcAgentFleetNodesDrifted
+        expr: hpc_agent_fleet_node_details{detail="drifted"} > 0
         for: 30m
         labels:
           severity: warning
         annotations:
-          summary: "Managed files have been changed on {{ $labels.instance }}."
-          description: "Run `hpc-agent status` there, and then `hpc-agent retry --repair`."
+          summary: "Drifted nodes in the fleet: {{ $value }}."
+          description: "Run `hpc-agent fleet status --state drifted`."
 
       # Allow for your longest soak, and for jobs if updates wait for them.
       - alert: HpcAgentRolloutStuck
@@ -66,7 +75,7 @@ groups:
           summary: "A rollout has stayed in one wave for over two hours."
           description: "Run `hpc-agent fleet status`, then promote or abort."
 
-      # Without this, the two above would go by old figures.
+      # Without this, the three above would go by old figures.
       - alert: HpcAgentFleetStatusStale
         expr: time() - hpc_agent_fleet_status_timestamp_seconds > 30 * 60
         labels:

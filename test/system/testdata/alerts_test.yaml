@@ -67,6 +67,29 @@ tests:
           - exp_labels: {state: failed, severity: warning}
             exp_annotations: {summary: "Failed nodes in the fleet: 3.", description: Run `hpc-agent fleet status --state failed`.}
 
+  - name: drift that nobody repairs, seen on the node or from the head
+    interval: 1m
+    input_series:
+      - {series: 'hpc_agent_drifted_paths{instance="edited"}', values: 2x40}
+      - {series: 'hpc_agent_drifted_paths{instance="repaired"}', values: 1x20 0x19}
+      - {series: 'hpc_agent_fleet_node_details{detail="drifted"}', values: 3x40}
+      - {series: 'hpc_agent_fleet_node_details{detail="deferred"}', values: 9x40}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: HpcAgentNodeDrifted}
+      - {eval_time: 29m, alertname: HpcAgentFleetNodesDrifted}
+      - eval_time: 35m
+        alertname: HpcAgentNodeDrifted
+        exp_alerts:
+          - exp_labels: {instance: edited, severity: warning}
+            exp_annotations:
+              summary: Managed files have been changed on edited.
+              description: Run `hpc-agent status` there, and then `hpc-agent retry --repair`.
+      - eval_time: 35m
+        alertname: HpcAgentFleetNodesDrifted
+        exp_alerts:
+          - exp_labels: {detail: drifted, severity: warning}
+            exp_annotations: {summary: "Drifted nodes in the fleet: 3.", description: Run `hpc-agent fleet status --state drifted`.}
+
   - name: a stuck rollout, but not one that moves on or ends
     interval: 1m
     input_series:
