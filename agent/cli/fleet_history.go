@@ -114,7 +114,8 @@ func (a *app) fleetRollbackCommand() *cobra.Command {
 		Use: "rollback [VERSION]", Short: "Publish an earlier version again, to every node at once", Args: versions(1),
 		Long: "Publish a version from `fleet history` again. The default is the last one that\n" +
 			"was published in full before this one, and has not itself been rolled back.\n" +
-			"Nothing is undone: nodes apply the older document over what the newer one did.",
+			"Nodes with updates.configsets take back what only the newer version has. The\n" +
+			"command names that, and what stays.",
 		RunE: func(command *cobra.Command, args []string) error {
 			return a.change(command.Context(), f, func(ctx context.Context, _ *node.Node, to *fleet.Destination) (fleet.Publication, error) {
 				publisher := fleet.Publisher{To: to, Replace: replace, User: userName(), Message: message}

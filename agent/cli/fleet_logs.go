@@ -16,8 +16,8 @@ func (a *app) fleetLogsCommand() *cobra.Command {
 	var f surveyFlags
 	command := &cobra.Command{
 		Use: "logs NODE", Short: "Print the output of a node's last failed work", Args: cobra.ExactArgs(1),
-		Long: "Print the last 64 KiB that a node's failed command or hook printed. NODE is an\n" +
-			"id or a host name. The output stays until the node's next failure, or until\n" +
+		Long: "Print the last 64 KiB that a node's failed command printed. NODE is an id or a\n" +
+			"host name. The output stays until the node's next failure, or until\n" +
 			"`fleet status --prune` removes it. On a file system only root can read it.",
 		Example: "  hpc-agent fleet logs queue1-dy-c5-3",
 		RunE: func(command *cobra.Command, args []string) error {

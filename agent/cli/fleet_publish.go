@@ -40,15 +40,15 @@ func (a *app) fleetPublishCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "publish", Short: "Check a document and put it where the nodes read it", Args: cobra.NoArgs,
 		Long: "Check a document, from a file or from a stack's resources, and replace the\n" +
-			"shared copy in one step if it differs. A resource that CloudFormation is still\n" +
-			"working on is published as such, so that new nodes can boot; the command then\n" +
-			"exits 1, and a hook that runs it is retried.\n\n" +
-			"From --file, and by hand, it goes out in waves if two or more nodes report:\n" +
-			"first to one node of each kind that it changes. If a node fails, every node goes\n" +
-			"back and the command exits 1. If the command is stopped, the rollout goes no\n" +
-			"further until you run it again. With --all, --stack or --interval, or in a hook,\n" +
-			"it goes to every node at once. Never use waves for ParallelCluster's own\n" +
-			"updates: it rolls back one that a node has not applied in 15 minutes.",
+			"shared copy in one step if it differs.\n\n" +
+			"From --file it goes out in waves if two or more nodes report: first to one node\n" +
+			"of each kind that it changes. If a node fails, every node goes back and the\n" +
+			"command exits 1. If the command is stopped, the rollout goes no further until\n" +
+			"you run it again. Never use waves for ParallelCluster's own updates: it rolls\n" +
+			"back one that a node has not applied in 15 minutes.\n\n" +
+			"With --all, --stack or --interval, or when cfn-hup runs it, it goes to every\n" +
+			"node at once. A resource that CloudFormation is still working on is published\n" +
+			"as such, so that new nodes can boot; the command then exits 1, to be run again.",
 		Example: "  hpc-agent fleet publish --file node.yaml --dry-run\n" +
 			"  hpc-agent fleet publish --file node.yaml -m 'New MPI'\n" +
 			"  hpc-agent fleet publish --stack demo --resource Cpu --resource Gpu",
