@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/hpc-agent/hpc-agent/hup"
@@ -30,12 +31,12 @@ func asked(settings config.Settings) bool {
 }
 
 // owed is false from the moment that a job may have run. An update is then an ordinary one.
-func owed(ctx context.Context, n *node.Node) bool {
+func owed(ctx context.Context, n *node.Node) (state.State, bool) {
 	if !asked(n.Settings) {
-		return false
+		return state.State{}, false
 	}
 	s, err := n.Store.Load(ctx)
-	return err == nil && s.OldLoop == nil && !s.Slurm.Started && s.Passes[state.HooksFeed].Applied.Version == "" && !gate.HasJob(n.Settings, s.Slurm)
+	return s, err == nil && s.OldLoop == nil && !s.Slurm.Started && s.Passes[state.HooksFeed].Applied.Version == "" && !gate.HasJob(n.Settings, s.Slurm)
 }
 
 // Run is the unit that slurmd's start waits for. An error keeps slurmd down, which fails ParallelCluster's bootstrap.
@@ -44,7 +45,7 @@ func Run(parent context.Context, n *node.Node) error {
 	if err := slurmd.removeStandIn(parent); err != nil {
 		n.Logs.Hup.Warn(err)
 	}
-	if !owed(parent, n) {
+	if _, due := owed(parent, n); !due {
 		return slurmd.finish(parent, nil)
 	}
 	ctx, cancel := fault.WithTimeout(parent, n.Settings.Timeout)
@@ -103,7 +104,7 @@ func awaitDocument(ctx context.Context, n *node.Node) (_ *jsondoc.Value, err err
 	stored, logged := metadata.Open(n.Settings.Metadata, n.Access()), ""
 	_ = retry.Backoff{First: 100 * time.Millisecond, Longest: 10 * time.Second}.Until(ctx, func() bool {
 		document, err = stored.Document(ctx)
-		if err == nil || missing(n.Settings.Metadata, err) || errors.Is(err, fault.ErrInput) {
+		if err == nil || errors.Is(err, fault.ErrInput) || errors.Is(err, fs.ErrPermission) {
 			return true
 		}
 		if err.Error() != logged {
@@ -112,20 +113,27 @@ func awaitDocument(ctx context.Context, n *node.Node) (_ *jsondoc.Value, err err
 		}
 		return false
 	})
-	if missing(n.Settings.Metadata, err) {
+	switch {
+	case missing(n.Settings.Metadata, err):
 		return nil, fmt.Errorf("%w: %w", errUnpublished, err)
-	} else if err != nil {
+	case sharedstore.IsURL(n.Settings.Metadata) && errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("%w; without s3:ListBucket, S3 also refuses a document that is not published yet", err)
+	case err != nil:
 		return nil, err
 	}
 	// A published stack may not have this node's resource yet.
-	reading, err := stored.Read(ctx, n.Settings.Init.Resource)
-	if errors.Is(err, metadata.ErrUnavailable) && document.FromStack() {
+	resource := n.Settings.Init.Resource
+	reading, err := document.Read(ctx, resource)
+	if err != nil && document.FromStack() && resource != "" {
 		return nil, fmt.Errorf("%w: %w", errUnpublished, err)
 	}
-	return reading.Snapshots[n.Settings.Init.Resource].Metadata, nil // the pass tells of any other fault
+	return reading.Snapshots[resource].Metadata, nil // the pass tells of any other fault
 }
 
-// missing allows for S3, which refuses a missing key to a role that may not list the bucket.
+// missing takes only the store's own word for it. With S3, a missing local file is one that the credentials need.
 func missing(location string, err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || sharedstore.IsURL(location) && errors.Is(err, fs.ErrPermission)
+	if sharedstore.IsURL(location) && errors.Is(err, syscall.ENOENT) {
+		return false
+	}
+	return errors.Is(err, fs.ErrNotExist)
 }

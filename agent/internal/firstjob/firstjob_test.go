@@ -1,6 +1,7 @@
 package firstjob_test
 
 import (
+	"net/http"
 	"os"
 	"testing"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/fakecloud"
 )
 
 const (
@@ -49,6 +51,66 @@ func TestWhatLetsSlurmdStart(t *testing.T) {
 			result := n.Run("run", "--before-slurmd")
 			assert.Equal(t, test.starts, result.Code == 0, result.Stderr)
 			assert.Equal(t, test.applies, n.Read("init.runs") != "")
+		})
+	}
+}
+
+// newS3Node follows a document in an empty bucket.
+func newS3Node(t *testing.T, more string) (*clitest.Node, *fakecloud.S3) {
+	t.Helper()
+	n := newNode(t, "region: us-east-1\nmetadata: s3://fleet/node.json\n"+more)
+	s3 := fakecloud.NewS3("us-east-1")
+	t.Cleanup(s3.Close)
+	n.Setenv(s3.Env()...)
+	return n, s3
+}
+
+func TestOnlyS3sWordThatThereIsNoDocumentLetsSlurmdStart(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		updates, refusal string
+		code             int
+		says             string
+	}{
+		"never published":      {"", "", 0, "no document has been published"},
+		"denied":               {"", "AccessDenied", 1, "s3:ListBucket"},
+		"a wrong clock":        {"", "RequestTimeTooSkewed", 1, "set this node's clock"},
+		"denied, with release": {"on_failure: release", "AccessDenied", 0, "on_failure is release"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, s3 := newS3Node(t, "updates: {configsets: [default], "+test.updates+"}")
+			if test.refusal != "" {
+				s3.Refuse(func(*http.Request) (int, string) { return http.StatusForbidden, test.refusal })
+			}
+			n.Expect(test.code, "run", "--before-slurmd")
+			assert.Contains(t, n.Read("log/cfn-hup.log"), test.says)
+		})
+	}
+}
+
+func TestAMissingFileOfTheCredentialsIsNoMissingDocument(t *testing.T) {
+	n, _ := newS3Node(t, "updates: {configsets: [default]}")
+	n.Setenv("AWS_CA_BUNDLE=" + n.Path("absent.pem"))
+	assert.Contains(t, n.Expect(2, "run", "--before-slurmd").Stderr, "absent.pem")
+}
+
+func TestAPublishedStackLetsSlurmdStartOnlyIfItLacksTheResource(t *testing.T) {
+	t.Parallel()
+	for resource, code := range map[string]int{"Node": 1, "Later": 0} {
+		t.Run(resource, func(t *testing.T) {
+			n, s3 := newS3Node(t, "updates: {configsets: [default]}\ninit: {resource: "+resource+"}")
+			stack := `{"HpcAgent::Published": 1, "Resources": {"Node": {"Metadata": ` + works + `}}}`
+			n.Expect(0, "fleet", "publish", "--all", "--file", n.Write("stack.json", stack))
+			reads := 0
+			s3.Refuse(func(*http.Request) (int, string) {
+				reads++
+				if reads == 1 {
+					return 0, ""
+				}
+				return http.StatusForbidden, "AccessDenied"
+			})
+			n.Expect(code, "run", "--before-slurmd")
+			assert.Empty(t, n.Read("init.runs"))
 		})
 	}
 }

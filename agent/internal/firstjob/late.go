@@ -38,7 +38,8 @@ func (l *Late) Next(ctx context.Context, n *node.Node) change.Work {
 			return work
 		}
 	}
-	l.settled = !owed(ctx, n) || followed(ctx, n) || time.Since(l.Started) > n.Settings.Timeout
+	s, due := owed(ctx, n)
+	l.settled = !due || followed(s) || time.Since(l.Started) > n.Settings.Timeout
 	if l.settled || !slurm.Look(n.Settings.Paths).Running {
 		return nil
 	}
@@ -47,8 +48,7 @@ func (l *Late) Next(ctx context.Context, n *node.Node) change.Work {
 }
 
 // followed reports whether the loop that ParallelCluster starts has come.
-func followed(ctx context.Context, n *node.Node) bool {
-	s, _ := n.Store.Load(ctx)
+func followed(s state.State) bool {
 	return slices.ContainsFunc(s.Loops, func(loop state.Loop) bool { return loop.Following && !loop.Dead && loop.Role != state.Service })
 }
 
