@@ -98,16 +98,21 @@ func (e *Engine) Reboot(ctx context.Context) error {
 		if open.Reboot.Compute {
 			pending, err = gate.RebootPending(ctx, n) // Slurm may be waiting for a job
 		}
-		return cmp.Or(err, edit(n.Store.Update, func(_ *state.State, r *state.Reboot) {
+		unsaved := edit(n.Store.Update, func(_ *state.State, r *state.Reboot) {
 			if pending || err != nil {
 				r.By = n.Store.Now().Add(limit)
 			} else {
 				r.Boot = ""
 			}
-		}))
+		})
+		return cmp.Or(err, unsaved)
 	}
 	defer e.Gate.Close(ctx)
-	if wait := cmp.Or(n.RebootObstacle(ctx, s), e.Gate.Admit(ctx, gate.Ordinary).Reason); wait != "" {
+	wait := n.RebootObstacle(ctx, s)
+	if wait == "" {
+		wait = e.Gate.Admit(ctx, gate.Ordinary).Reason
+	}
+	if wait != "" {
 		return edit(n.Store.Note, func(_ *state.State, r *state.Reboot) { r.Wait = wait })
 	}
 	err = edit(n.Store.Require, func(s *state.State, r *state.Reboot) {

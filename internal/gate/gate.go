@@ -169,7 +169,7 @@ func (g *Gate) Close(ctx context.Context) {
 	}
 	noticeSlurm(ctx, n, &s)
 	want := wanted(n.Settings, s)
-	if g.BeforeSlurmd || stopped && want != none && endsWithTheInstance(ctx, n, s) {
+	if g.BeforeSlurmd || stopped && want != none && n.PoweringOff(ctx) {
 		want = none
 	}
 	justFailed := want != none && g.answer != nil && g.answer.For == state.ForScheduler

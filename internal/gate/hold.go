@@ -119,18 +119,13 @@ func Release(ctx context.Context, n *node.Node) error {
 	return nil
 }
 
-// ReleaseAtPowerOff is for a loop that has been told to stop.
+// ReleaseAtPowerOff is for a loop that has been told to stop. Slurm launches no instance for a reserved name,
+// so no agent would be left to free it. A node that only reboots keeps its hold.
 func ReleaseAtPowerOff(ctx context.Context, n *node.Node) {
-	if s := load(ctx, n); s.Hold == nil || !endsWithTheInstance(ctx, n, s) {
+	if load(ctx, n).Hold == nil || !n.PoweringOff(ctx) {
 		return
 	}
 	if err := Release(ctx, n); err != nil {
 		n.Logs.Hup.Warn(err)
 	}
-}
-
-// endsWithTheInstance reports whether the hold must go because the machine does. Slurm launches no instance for
-// a reserved name, so no agent would be left to free it. A node that only reboots keeps its hold.
-func endsWithTheInstance(ctx context.Context, n *node.Node, s state.State) bool {
-	return !holdOf(s).Reboot && n.PoweringOff(ctx)
 }

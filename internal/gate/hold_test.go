@@ -15,6 +15,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/gate"
 	"github.com/hpc-agent/hpc-agent/internal/node"
 	"github.com/hpc-agent/hpc-agent/internal/state"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
 )
 
 // waitingNode has the defaults, and an update that waits for a job's step.
@@ -208,12 +209,53 @@ func TestHoldLastsThroughOurReboot(t *testing.T) {
 	require.NoError(t, gate.Reboot(t.Context(), own))
 	assert.Contains(t, n.Read("slurm/calls"), "EndTime=now+195minutes\nscontrol reboot c1\n", "ResumeTimeout is two hours")
 
-	n.shutDown("poweroff.target")
+	n.shutDown("reboot.target")
 	gate.ReleaseAtPowerOff(t.Context(), own)
 	n.pass()
 	assert.True(t, n.reserved())
 	n.EditState((*state.State).EndReboot)
 	n.pass()
+	assert.False(t, n.reserved())
+}
+
+// followSetting starts a loop on a compute node, and publishes a setting that needs a reboot.
+func (n testNode) followSetting() (loop *clitest.Process) {
+	n.configure("configsets: [default]", "metadata: node.json")
+	require.NoError(n.T, os.RemoveAll(n.Path("cfn/hooks.d")))
+	n.installSlurm()
+	n.Write("node.json", `{"AWS::CloudFormation::Init": {"config": {"files": {"$NODE/setting": {"content": "1"}}}}}`)
+	loop = n.loop("20ms")
+	n.AwaitSettled()
+	n.Write("node.json", `{"AWS::CloudFormation::Init": {"config": {"files": {"$NODE/setting": {"content": "2"}}, "reboot": {"unless": "false"}}}}`)
+	return loop
+}
+
+func (n testNode) awaitRebootRequest() {
+	n.Eventually("the request to reboot", func() bool { return strings.Contains(n.Read("slurm/state"), "REBOOT") })
+}
+
+func TestRebootThatMustWaitKeepsTheHoldAndAsksForNoJobs(t *testing.T) {
+	n := newNode(t, "")
+	n.Write("opt/.bootstrapped", "aws-parallelcluster-cookbook-3.14.0\n")
+	version := n.Write("opt/shared/cluster-config-version", "v2")
+	n.followSetting()
+	n.awaitWaiting("ParallelCluster is updating")
+	n.Write("slurm/calls", "")
+	n.AwaitTicks(5)
+	assert.NotContains(t, n.Read("slurm/calls"), "squeue")
+	assert.True(t, n.reserved())
+	require.NoError(t, os.Chtimes(version, time.Time{}, time.Now().Add(-time.Hour)))
+	n.awaitRebootRequest()
+}
+
+// ParallelCluster terminates a node that comes back from our reboot with a drain.
+func TestPowerOffReleasesEvenTheHoldOfAReboot(t *testing.T) {
+	n := newNode(t, "")
+	loop := n.followSetting()
+	n.awaitRebootRequest()
+	n.AwaitTicks(3)
+	n.shutDown("poweroff.target")
+	loop.Stop(syscall.SIGTERM)
 	assert.False(t, n.reserved())
 }
 
