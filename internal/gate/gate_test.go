@@ -164,6 +164,37 @@ func TestJobWithoutAStepIsAskedAfterAlone(t *testing.T) {
 	n.AwaitRuns("app", "2")
 }
 
+func TestJobWithoutAStepIsWaitedForInSilenceBesideSlurmd(t *testing.T) {
+	t.Parallel()
+	questions := func(n testNode) int { return strings.Count(n.Read("slurm/calls"), "--jobs=7") }
+	for name, end := range map[string]func(testNode){
+		"slurmd shows its end": func(n testNode) {
+			n.setJobs("7 7 COMPLETING c[1-4]")
+			require.NoError(n.T, os.WriteFile(n.spool+"/cred_state.new", nil, 0o600))
+			require.NoError(n.T, os.Remove(n.spool+"/cred_state.new"))
+			n.Eventually("questions during the epilog", func() bool { return questions(n) >= 3 })
+			n.setJobs()
+		},
+		"the renewal finds it gone": func(n testNode) {
+			n.setJobs()
+			n.EditState(func(s *state.State) { s.Hold.Renewed = time.Now().Add(-6 * time.Minute) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := settled(t, "")
+			n.installSlurm(job7)
+			n.EditState(func(s *state.State) { s.Slurm.Started = true })
+			n.Publish("2")
+			n.loop("20ms")
+			n.Eventually("a question", func() bool { return questions(n) > 0 })
+			n.AwaitTicks(80)
+			assert.Equal(t, 1, questions(n))
+			end(n)
+			n.AwaitRuns("app", "2")
+		})
+	}
+}
+
 func TestSlurmThatCannotBeAskedMakesAnUpdateWait(t *testing.T) {
 	t.Parallel()
 	for reason, fault := range map[string]struct{ cause, mend func(testNode) }{

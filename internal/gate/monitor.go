@@ -18,7 +18,7 @@ const never = time.Duration(math.MaxInt64)
 // at less cost than a pass, and it renews or releases the hold even while no metadata can be read.
 type WaitMonitor struct {
 	Node *node.Node
-	// Wake is called, from another goroutine, when the last job step on the node has ended.
+	// Wake is called, from another goroutine, when the last job step on the node, or a job without one, has ended.
 	Wake func()
 	// During runs the work that may have to wait for Slurm, within a limit. Most looks have none.
 	During func(_ context.Context, limit time.Duration, work func(context.Context))
@@ -37,6 +37,8 @@ type WaitMonitor struct {
 
 	unwatch   func()
 	stepEnded atomic.Bool
+	// watched is a job that was still running after the watch last fired. Its end will fire it again.
+	watched string
 }
 
 // Due reports whether to make a pass over the hooks, and otherwise how soon to ask again if nothing wakes the loop.
@@ -55,10 +57,13 @@ func (m *WaitMonitor) Due(ctx context.Context, s state.State) (due bool, again t
 	m.passes = pace{}
 
 	untended := m.unchecked && !held.Holder.Alive() || needsTending(s.Hold, want)
-	inDoubt := last.Wait.ForSlurm() && (last.Wait.For != state.ForJobs || !m.stepRuns(s))
 	if m.stepEnded.Swap(false) {
 		m.questions.restart(time.Now())
+		m.watched = ""
 	}
+	// Each renewal asks all the same, in case slurmd has missed the job's end.
+	endIsWatched := m.watched != "" && m.watched == held.Job && !untended
+	inDoubt := last.Wait.ForSlurm() && (last.Wait.For != state.ForJobs || !endIsWatched && !m.stepRuns(s))
 	if !untended && !inDoubt {
 		again = PauseEndsIn(s, last.Wait)
 		if s.Hold != nil {
@@ -140,7 +145,15 @@ func (m *WaitMonitor) slurmDisagrees(ctx context.Context, s state.State) bool {
 	switch m.last.Wait.For {
 	case state.ForJobs:
 		here, err := locate(ctx, m.Node, s)
-		return err != nil || held.Job == "" || !here.StillHas(ctx, held.Job, held.JobNodes)
+		if err != nil || held.Job == "" {
+			return true
+		}
+		job, has := here.StillHas(ctx, held.Job, held.JobNodes)
+		m.watched = ""
+		if m.unwatch != nil && s.Slurm.Started && !job.Booting && !job.Ending {
+			m.watched = job.ID
+		}
+		return !has
 	case state.ForReboot:
 		pending, err := RebootPending(ctx, m.Node)
 		return err != nil || !pending
@@ -177,6 +190,6 @@ func (m *WaitMonitor) tend(ctx context.Context, want term) {
 func (m *WaitMonitor) Close() {
 	if m.unwatch != nil {
 		m.unwatch()
-		m.unwatch = nil
+		m.unwatch, m.watched = nil, ""
 	}
 }

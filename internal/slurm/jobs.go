@@ -2,7 +2,6 @@ package slurm
 
 import (
 	"context"
-	"slices"
 	"strings"
 )
 
@@ -14,6 +13,8 @@ type Job struct {
 	Nodes string
 	// Booting means that it has not begun, because some of its nodes are still powering up.
 	Booting bool
+	// Ending means that slurmd may have been told of its end already.
+	Ending bool
 }
 
 // Jobs asks the controller, since a bare allocation and a batch job's other nodes leave no local sign.
@@ -22,9 +23,14 @@ func (n Node) Jobs(ctx context.Context) ([]Job, error) { return n.list(ctx, "--n
 
 // StillHas is the cheap question: the controller sends one job, where for Jobs it sends the whole queue.
 // (A single node's record is as small, but the count of busy CPUs in it can be out of date.)
-func (n Node) StillHas(ctx context.Context, id, nodes string) bool {
+func (n Node) StillHas(ctx context.Context, id, nodes string) (Job, bool) {
 	jobs, _ := n.list(ctx, "--jobs="+id)
-	return slices.ContainsFunc(jobs, func(job Job) bool { return job.ID == id && job.Nodes == nodes })
+	for _, job := range jobs {
+		if job.ID == id && job.Nodes == nodes {
+			return job, true
+		}
+	}
+	return Job{}, false
 }
 
 func (n Node) list(ctx context.Context, filter string) (jobs []Job, _ error) {
@@ -33,7 +39,7 @@ func (n Node) list(ctx context.Context, filter string) (jobs []Job, _ error) {
 	for line := range strings.Lines(listed) {
 		// A line that lacks a field still stands for a job.
 		if fields := append(strings.Fields(line), "", "", "", ""); fields[0] != "" {
-			jobs = append(jobs, Job{Name: fields[0], ID: fields[1], Booting: fields[2] == "CONFIGURING", Nodes: fields[3]})
+			jobs = append(jobs, Job{Name: fields[0], ID: fields[1], Booting: fields[2] == "CONFIGURING", Ending: fields[2] == "COMPLETING", Nodes: fields[3]})
 		}
 	}
 	return jobs, err

@@ -49,6 +49,7 @@ func listening(path string) bool {
 }
 
 // Watch calls removed, from another goroutine, whenever something leaves the folder, until stop is called.
+// That includes the end of a job without a step, at which slurmd replaces its file cred_state.
 func (s Steps) Watch(removed func()) (stop func(), _ error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {

@@ -167,15 +167,21 @@ func TestSlurmBatchJobKeepsItsNodesUnchanged(t *testing.T) {
 
 func TestSlurmBareAllocationKeepsItsNodeUnchanged(t *testing.T) {
 	onIdleFleet(t, 1, "", func(f idleFleet) {
+		f.write("/usr/local/bin/squeue", 0o755, "#!/bin/sh\necho \"$*\" >>/srv/asked\nexec /usr/bin/squeue \"$@\"\n")
+		f.sh("ln -s /usr/bin/scontrol /usr/local/bin/")
 		job := f.sh(`salloc --no-shell 2>&1 | sed -n 's/.*Granted job allocation //p'`)
 		f.publish("2")
 		f.awaitWaiting("job " + job + " has")
 		f.Empty(f.Nodes[0].Sh("find /var/spool/slurmd -type s"), "only the controller knows of it")
+		f.await("a question about the job", func() bool { return strings.Contains(f.read("/srv/asked"), "--jobs="+job) })
 		f.expectUnchanged("1")
 
 		// A suspended job leaves its node idle in Slurm's eyes, but is still there.
 		f.Sh("scontrol suspend " + job)
 		f.expectUnchanged("1")
+		f.LessOrEqual(strings.Count(f.read("/srv/asked"), "--jobs="), 2, "one after the pass, and perhaps one at a renewal")
+
+		// Only slurmd's folder can tell of its end before the next renewal.
 		f.Sh("scancel " + job)
 		f.awaitApplied("1", "2")
 	})
