@@ -12,6 +12,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/agent/internal/fleet"
 	"github.com/hpc-agent/hpc-agent/internal/host/retry"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -67,7 +68,7 @@ func (a *app) awaitFleet(ctx context.Context, survey *fleet.Survey, nodes int) (
 		}
 		current, all := last.Awaited(since)
 		wanted := cmp.Or(nodes, all, 1)
-		progress.problem(problem)
+		progress.problem(cmp.Or(problem, commonestFailure(last)))
 		progress.show("", min(current, wanted), wanted, tally(last))
 		if current >= wanted && (nodes > 0 || problem == "") {
 			return last, nil
@@ -81,6 +82,15 @@ func (a *app) awaitFleet(ctx context.Context, survey *fleet.Survey, nodes int) (
 			return last, err
 		}
 	}
+}
+
+// commonestFailure is "" if no node has failed. It leaves out their number, so that it is said once.
+func commonestFailure(status fleet.Status) string {
+	groups := status.Reasons(fleet.NodeStatus.Failing)
+	if len(groups) == 0 {
+		return ""
+	}
+	return "a node has failed, and may yet recover: " + state.Explain(groups[0].Error)
 }
 
 // afterNextPolls is for a fleet that looks sound. Nodes that ask CloudFormation may not have seen an update yet.

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -40,7 +41,9 @@ type planResult struct {
 	NotCompared string `json:"not_compared,omitempty"`
 
 	// nothing says why there are no steps, if that is no fault.
-	nothing    string
+	nothing string
+	// otherSets are the document's config sets that have a config which is not shown.
+	otherSets  []string
 	check      bool
 	report     fault.Report
 	unresolved []fault.Finding
@@ -150,6 +153,7 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 	n.Masker.Add(trial.Secrets...)
 	previewer := preview.Previewer{Inspector: inspector, Masker: n.Masker, ShowPrivate: f.showPrivate, Check: f.check}
 	result.describe(ctx, trial, previewer)
+	result.addOtherSets(snapshot)
 	if f.check {
 		result.requireEvidence()
 	} else {
@@ -204,6 +208,14 @@ func (r *planResult) describe(ctx context.Context, trial plan.Trial, previewer p
 	r.report.Merge(trial.Report)
 	if len(trial.Cases) == 1 && trial.Cases[0].NoInit && len(trial.Unresolved) == 0 {
 		r.nothing = "Nothing to apply: " + plan.InitKey + " is missing or empty."
+	}
+}
+
+func (r *planResult) addOtherSets(snapshot metadata.Snapshot) {
+	for _, set := range plan.AllSets(snapshot).Sets {
+		if slices.ContainsFunc(set.Configs, func(c *plan.Config) bool { return !slices.Contains(r.Configs, c.Name) }) {
+			r.otherSets = append(r.otherSets, set.Name)
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/preview"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 	"github.com/hpc-agent/hpc-agent/internal/text/textfile"
 )
@@ -26,6 +27,9 @@ func (r *planResult) write(w io.Writer) {
 		writeProse(w, "", r.nothing)
 	} else if len(r.Configs) > 0 {
 		writeProse(w, "", "Configs: "+strings.Join(r.Configs, ", "))
+		if len(r.otherSets) > 0 && !r.check {
+			writeProse(w, "", "Config sets that --configsets would add: "+strings.Join(r.otherSets, ", "))
+		}
 		fmt.Fprintln(w)
 	}
 	for _, step := range r.Steps {
@@ -46,6 +50,9 @@ func (r *planResult) write(w io.Writer) {
 		writeProse(w, "", "What an update would remove is not known: "+r.NotCompared+".")
 	}
 	for _, h := range r.Hooks {
+		if h.Name == state.ConfigSetsHook {
+			continue // it is a setting, and nobody has written it as a hook
+		}
 		fmt.Fprintln(w)
 		writeProse(w, "", fmt.Sprintf("Hook %s: on %s of %s", h.Name, strings.Join(h.Triggers, ", "), h.Path))
 		writeVerbatim(w, "run "+h.Action)

@@ -41,6 +41,7 @@ func TestWhatWouldBeLostIsRefusedExceptByCfnInit(t *testing.T) {
 		init + `{config: {` + marksRun + `}, files: ` + file + `}`:                              "never runs",
 		init + `{config: {files: {$NODE/f: {content: "{{resolve:ssm:p}}"}}, ` + marksRun + `}}`: "dynamic reference",
 		init + `{config: {` + marksRun + "}}\nfiles: " + file:                                   "never applied",
+		init + "\n config:\n  files: " + file + "\n  files: {}\n  " + marksRun:                  "replaces the same key on line 3; merge the two",
 		`config: {` + marksRun + `}`:                                                            "never applied",
 		`AWS::Cloudformation:Init: {config: {` + marksRun + `}}`:                                "did you mean",
 		init + "{config: {files: {$NODE/f: {content: hunter2}}}}\n" + basicAuthentication:       "has no mode",

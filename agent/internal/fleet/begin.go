@@ -118,6 +118,9 @@ func (p Publisher) firstWave(ctx context.Context, before shared, candidate *meta
 			"see `hpc-agent fleet status`, or publish with --all", some(fleet.Unreadable[0].Nodes), fleet.Unreadable[0].Error)
 	case len(live) < 2 && staging.Unasked:
 		result.AtOnce = "fewer than two live nodes report that they follow the document"
+		if len(live) > 0 {
+			l.nameUntried(result)
+		}
 		return nil, nil
 	case len(live) == 0:
 		return nil, errors.New("nothing was published: no sound, live node reports that it follows\n" + p.To.location +
@@ -131,10 +134,15 @@ func (p Publisher) firstWave(ctx context.Context, before shared, candidate *meta
 		return nil, err
 	}
 	l.lay(staging.Waves, canaries)
-	if result.Untried = l.untried(); len(result.Untried) > 0 {
+	l.nameUntried(result)
+	return l, checkReadable(l.r)
+}
+
+func (l *look) nameUntried(result *Publication) {
+	result.Untried = l.untried()
+	if len(result.Untried) > 0 {
 		result.warnf("untried, as no live node selects it: config set %s", strings.Join(result.Untried, ", "))
 	}
-	return l, checkReadable(l.r)
 }
 
 // lay makes the first wave, which has no node yet unless a person named some.

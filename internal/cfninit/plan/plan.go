@@ -100,6 +100,7 @@ func (d *document) readAll() {
 			}
 		}
 		d.readAuthentication()
+		d.warnOfUnusedConfigs()
 	}
 }
 
@@ -141,7 +142,11 @@ func openDocument(value *jsondoc.Value, at fault.Place, t *template.Template) *d
 		d.metadata.errorf("the metadata must be a map, not %s", value.Kind)
 		return d
 	}
-	value.WarnOfRepeats(at.File, &d.report)
+	var repeats fault.Report
+	value.WarnOfRepeats(at.File, &repeats)
+	for _, repeat := range repeats.Warnings {
+		item{d: d, at: repeat.Place}.refusef("%s; merge the two", repeat.Message)
+	}
 	d.plan.NoInit, d.plan.Secrets = d.init.blank(), spellings(metadata.Secrets(value))
 	d.plan.Secrets = append(d.plan.Secrets, passwords(value)...)
 	checkStraySections(d.metadata)

@@ -93,6 +93,18 @@ func (d *document) implyDefaultSet() {
 	}
 }
 
+// warnOfUnusedConfigs comes after every set's members have been visited.
+func (d *document) warnOfUnusedConfigs() {
+	if _, listed := d.definitions[setsKey]; !listed || d.hidden || d.setsArePartial() {
+		return
+	}
+	for _, field := range d.init.value.Members() {
+		if field.Key != setsKey && d.configs[field.Key] == nil && slices.ContainsFunc(field.Value.Members(), hasSteps) {
+			d.init.member(field).warnf("never runs: add it to a list under %s", setsKey)
+		}
+	}
+}
+
 func (d *document) readMembers(set *configSet, from item) {
 	if from.value.Is(jsondoc.List) {
 		for _, element := range from.elements() {
