@@ -44,7 +44,7 @@ func TestUndoOfAServiceThatDoesNotStayUp(t *testing.T) {
 				m.bootOn(sited("1000", c.restart))
 				status := m.updateTo(sited(c.life, c.restart))
 				m.True(status.Undone, status.Error)
-				m.Contains(status.Error, "sited")
+				m.Contains(status.Error, "the journal of sited ends: ")
 				m.NotContains(status.Error, "the way back failed")
 				m.Equal("1000", m.read("/etc/sited.conf"))
 				m.Equal("active", m.property("sited", "ActiveState"))

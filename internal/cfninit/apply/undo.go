@@ -48,6 +48,11 @@ func (e Engine) Running(ctx context.Context, service plan.Service) (bool, error)
 	return answer(b.Runner.Run(ctx, b.controls(service).status))
 }
 
+// WithJournal adds a service's last lines to a failure.
+func (e Engine) WithJournal(ctx context.Context, service plan.Service, failure error) error {
+	return e.alone().withJournal(ctx, service.Name, failure)
+}
+
 func (b *build) enabled(ctx context.Context, service plan.Service) (bool, error) {
 	if b.controls(service).enable.Args[0] == b.systemctl() {
 		return answer(b.Runner.Run(ctx, tool(b.systemctl(), "is-enabled", service.Name)))

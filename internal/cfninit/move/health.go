@@ -108,11 +108,11 @@ func lookAt(ctx context.Context, engine apply.Engine, services []watched, down [
 		running, _ := engine.Running(ctx, service.Service)
 		switch {
 		case !running:
-			down = append(down, apply.StepResult{Name: name, Err: errors.New("it has not stayed up")})
+			down = append(down, apply.StepResult{Name: name, Err: engine.WithJournal(ctx, service.Service, errors.New("it has not stayed up"))})
 		case service.restarts == nil:
 			services[i].restarts = &restarts
 		case restarts != *service.restarts && restarts != "" && restarts != "0": // a restart by hand clears the count
-			down = append(down, apply.StepResult{Name: name, Err: errors.New("it died, and systemd restarted it")})
+			down = append(down, apply.StepResult{Name: name, Err: engine.WithJournal(ctx, service.Service, errors.New("it died, and systemd restarted it"))})
 		}
 	}
 	return down
