@@ -49,7 +49,11 @@ func TestPlanAgreesWithCfnLint(t *testing.T) {
 // The templates run their authors' scripts: they are only ever planned.
 func TestPlanAgreesWithCfnLintOnRealTemplates(t *testing.T) {
 	t.Parallel()
-	files, err := filepath.Glob(clitest.Shared(t, "inputs/templates") + "/*.yaml")
+	folder := os.Getenv("TEMPLATES")
+	if folder == "" {
+		t.Skip("needs TEMPLATES, a folder of YAML templates that have an Init key")
+	}
+	files, err := filepath.Glob(folder + "/*.yaml")
 	require.NoError(t, err)
 	require.NotEmpty(t, files)
 	compareWithCfnLint(t, files, 3)
