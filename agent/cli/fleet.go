@@ -60,7 +60,8 @@ func newSurvey(n *node.Node, reports, published string) (*fleet.Survey, error) {
 		settings.Fleet.Reports = config.Auto
 	}
 	if !settings.WritesReports() {
-		return nil, fault.Inputf("say where the nodes report: give --reports, or set fleet.reports in the config file")
+		return nil, fault.Inputf("say where the nodes report: give --reports, or set fleet.reports in the config file,\nwhich is %s unless --config or $%s names another",
+			cmp.Or(settings.File, config.DefaultFile), config.Variable)
 	}
 	survey := &fleet.Survey{Location: settings.Fleet.Reports, Published: published, Access: n.Access()}
 	if err := status.CheckApart(settings, survey.Published); err != nil {

@@ -30,7 +30,7 @@ func (a *app) fleetLogsCommand() *cobra.Command {
 				return err
 			}
 			return a.print(log, func(io.Writer) {
-				fmt.Fprintln(a.stderr, strings.TrimSpace(textfile.Printable(log.ID)+" failed "+moment(log.At)))
+				fmt.Fprintln(a.stderr, strings.TrimSpace(textfile.Printable(strings.TrimSpace(args[0]))+" failed "+moment(log.At)))
 				// Work that printed nothing has only its error to show. Output is not folded.
 				fmt.Fprintln(a.stdout, indent(strings.TrimSuffix(cmp.Or(log.Output, state.Explain(log.Error)), "\n"), 0))
 			})

@@ -76,6 +76,6 @@ func printOutcome(w io.Writer, result bootstrap.Result, dryRun bool, done string
 		fmt.Fprintln(w, done)
 	}
 	for _, note := range result.Notes {
-		fmt.Fprintln(w, note)
+		writeProse(w, "", note)
 	}
 }

@@ -87,7 +87,7 @@ func (d *download) verify(promised *checksum) error {
 	if d.SHA256 == "" || strings.EqualFold(d.SHA256, d.result.SHA256) {
 		return nil
 	}
-	err := fmt.Errorf("its SHA-256 is %s, not the expected %s", d.result.SHA256, d.SHA256)
+	err := fmt.Errorf("its SHA-256 is %s,\nnot the expected %s", d.result.SHA256, d.SHA256)
 	if promised != nil {
 		return retry.Final(err) // it arrived intact, so it is another object
 	}
