@@ -56,7 +56,7 @@ type Hold struct {
 	Expires time.Time `json:"expires"`
 	// Lease marks the short hold of an update that only waits.
 	Lease bool `json:"lease,omitempty"`
-	// Reboot says that one of ours is under way. Nothing then shortens the hold, and no shutdown releases it.
+	// Reboot says that one of ours is under way. Nothing then shortens the hold, and only a power-off releases it.
 	Reboot bool `json:"reboot,omitempty"`
 	// Holder is the process that is working under it. No other releases it while that lives.
 	Holder proc.ID `json:"holder,omitzero"`
