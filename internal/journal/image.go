@@ -14,12 +14,12 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
 )
 
 // smallFile is the most that is copied or hashed where a link or a time would do.
 const smallFile = 1 << 20
-
-const selinuxLabel = "security.selinux"
 
 // stamp is what stat says of a path. The zero value is absence.
 type stamp struct {
@@ -36,6 +36,10 @@ type stamp struct {
 
 func (s stamp) absent() bool        { return s.Mode == 0 }
 func (s stamp) is(kind uint32) bool { return s.Mode&unix.S_IFMT == kind }
+
+func (s stamp) attributes() atomicfile.Attributes {
+	return atomicfile.Attributes{UID: s.UID, GID: s.GID, Mode: s.Mode & 0o7777}
+}
 
 // look also returns how many names the file has.
 func look(path string) (_ stamp, names uint64, _ error) {
@@ -58,7 +62,8 @@ func look(path string) (_ stamp, names uint64, _ error) {
 // image is all that it takes to make a path again.
 type image struct {
 	stamp
-	Label []byte `json:"label,omitempty"`
+	// Extended are its extended attributes, such as the SELinux label, ACL and capabilities.
+	Extended map[string][]byte `json:"extended,omitempty"`
 	// Kept names a regular file's content. Without it, that did not fit.
 	Kept string `json:"kept,omitempty"`
 }
@@ -87,10 +92,7 @@ func (j *Journal) capture(path string, found stamp, apart bool) (*image, error) 
 	if found.absent() {
 		return taken, nil
 	}
-	var label [256]byte
-	if n, err := unix.Lgetxattr(path, selinuxLabel, label[:]); err == nil {
-		taken.Label = append([]byte(nil), label[:n]...)
-	}
+	taken.Extended = extendedAttributes(path)
 	if !found.is(unix.S_IFREG) {
 		return taken, nil
 	}
@@ -109,6 +111,26 @@ func (j *Journal) capture(path string, found stamp, apart bool) (*image, error) 
 	}
 	taken.Kept = name
 	return taken, nil
+}
+
+// extendedAttributes is nil on a file system that has none.
+func extendedAttributes(path string) (all map[string][]byte) {
+	names := readSized(func(buffer []byte) (int, error) { return unix.Llistxattr(path, buffer) })
+	for name := range strings.FieldsFuncSeq(string(names), func(r rune) bool { return r == 0 }) {
+		note(&all, name, readSized(func(buffer []byte) (int, error) { return unix.Lgetxattr(path, name, buffer) }))
+	}
+	return all
+}
+
+// readSized is for a call that gives the size of its answer if it has no buffer.
+func readSized(read func([]byte) (int, error)) []byte {
+	size, err := read(nil)
+	if err != nil || size == 0 {
+		return nil
+	}
+	buffer := make([]byte, size)
+	size, _ = read(buffer)
+	return buffer[:max(size, 0)]
 }
 
 func openInPlace(path string) (*os.File, error) {

@@ -64,8 +64,9 @@ func (r *restorer) enter(dir string) error {
 	return nil
 }
 
-// restore replaces now, which is at path. Backup is where a folder that a link replaced has gone.
-func (r *restorer) restore(path string, now stamp, want *image, backup string) error {
+// restore replaces now, which is at path. The entry's Backup is where a folder that a link replaced has gone.
+func (r *restorer) restore(path string, now stamp, want *image, e entry) error {
+	backup := e.Backup
 	switch {
 	case now.absent() && want.absent():
 		return nil
@@ -80,6 +81,10 @@ func (r *restorer) restore(path string, now stamp, want *image, backup string) e
 	name := filepath.Base(path)
 	target := atomicfile.Target{Dir: r.root, Name: name, Durable: true}
 	if now.is(unix.S_IFDIR) && want.is(unix.S_IFLNK) && backup != "" {
+		// The original goes aside again. A folder that the update made does so only if something else has filled it.
+		if e.Original == nil || !e.Original.is(unix.S_IFDIR) {
+			_ = r.root.Remove(name)
+		}
 		target.Backup, target.BackupName = true, filepath.Base(backup)
 	} else if !now.absent() && (want.absent() || now.is(unix.S_IFDIR) != want.is(unix.S_IFDIR)) {
 		err := r.root.Remove(name)
@@ -89,15 +94,17 @@ func (r *restorer) restore(path string, now stamp, want *image, backup string) e
 			return err
 		}
 	}
-	err := r.make(target, want, backup)
-	if err == nil && want.Label != nil {
-		_ = unix.Lsetxattr(path, selinuxLabel, want.Label, 0) // a file system with one fixed label refuses
+	if err := r.make(target, want, backup); err != nil {
+		return err
 	}
-	return err
+	for name, value := range want.Extended {
+		_ = unix.Lsetxattr(path, name, value, 0) // a file system with one fixed label refuses
+	}
+	return nil
 }
 
 func (r *restorer) make(target atomicfile.Target, want *image, backup string) error {
-	attributes := atomicfile.Attributes{UID: want.UID, GID: want.GID, Mode: want.Mode & 0o7777}
+	attributes := want.attributes()
 	if os.Geteuid() != 0 && want.UID != os.Geteuid() {
 		attributes.UID, attributes.GID = atomicfile.Creator, atomicfile.Creator
 	}

@@ -48,6 +48,21 @@ func (j *Journal) Unclaimed() (all []Managed) {
 	return all
 }
 
+// FirstAttributes are those of the regular file that was first found at a path, or nil if nothing was there.
+// They are not known for anything else, nor if something has changed the attributes since the last init.
+func (j *Journal) FirstAttributes(path string) (_ *atomicfile.Attributes, known bool) {
+	e := j.paths[path]
+	if e.Original == nil || e.Left == nil || e.Remote {
+		return nil, false
+	}
+	now, _, _ := look(path)
+	untouched := now.Mode == e.Left.Mode && now.attributes() == e.Left.attributes()
+	if e.Original.is(unix.S_IFREG) {
+		return new(e.Original.attributes()), untouched
+	}
+	return nil, untouched && e.Original.absent()
+}
+
 // Withdrawal ends the management of a path.
 type Withdrawal struct {
 	Path string
@@ -83,7 +98,7 @@ func (j *Journal) TakeBack(ctx context.Context, withdrawals []Withdrawal) (resul
 		e := j.paths[m.Path]
 		now, _, err := look(m.Path)
 		if err == nil && !j.matches(e.Original, m.Path, now) {
-			err = r.restore(m.Path, now, e.Original, e.Backup)
+			err = r.restore(m.Path, now, e.Original, e)
 		}
 		switch {
 		case len(m.Claims) == 0 || errors.Is(err, errInUse) && e.Original.absent():
@@ -277,7 +292,7 @@ func (u *undoer) putBack(m Managed) error {
 			e.Removed, _ = u.capture(m.Path, now, false)
 		}
 		u.spent = e.Original == nil || e.Original.Kept != want.Kept
-		err = u.restore(m.Path, now, want, e.Backup)
+		err = u.restore(m.Path, now, want, e)
 	}
 	switch {
 	case errors.Is(err, errNotKept) && e.Before.Undone: // it was moved back before a kill, and a command has changed it since
@@ -304,7 +319,7 @@ func (u *undoer) putBackRemote(m Managed, e entry) error {
 		defer r.close()
 		now, _, err := look(m.Path)
 		if err == nil && !u.matches(e.Before.Image, m.Path, now) {
-			err = r.restore(m.Path, now, e.Before.Image, e.Backup)
+			err = r.restore(m.Path, now, e.Before.Image, e)
 		}
 		done <- err
 	}()
@@ -321,11 +336,12 @@ func (u *undoer) putBackRemote(m Managed, e entry) error {
 	}
 }
 
-// RemoveDrafts deletes the temporary files that a killed update has left beside its paths.
+// RemoveDrafts deletes the temporary files that a killed update has left beside managed paths. A draft may come
+// before the update's record of its path.
 func (j *Journal) RemoveDrafts() {
 	seen := map[string]bool{}
 	for path, e := range j.paths {
-		if dir := parent(path); e.Before != nil && !e.Remote && !seen[dir] {
+		if dir := parent(path); !e.Remote && !seen[dir] {
 			seen[dir] = true
 			atomicfile.RemoveDrafts(dir)
 		}

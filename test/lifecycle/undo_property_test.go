@@ -21,7 +21,7 @@ var (
 
 const pristine = "as the image had it"
 
-// randomVersion is a document's one config. It always gives modes, as a file without one keeps that of the last.
+// randomVersion is a document's one config.
 type randomVersion struct {
 	files, commands, undo []string
 	members               map[string]string
@@ -34,7 +34,12 @@ func newRandomVersion(random *rand.Rand) randomVersion {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	for _, name := range []string{"a", "site.conf", pick("d/b", "d/b", "d/e/c", "d"), "opt/m1", "e/f/g"} {
 		if random.IntN(3) > 0 {
-			v.files = append(v.files, fmt.Sprintf(`"$NODE/tree/%s": {"content": %q, "mode": %q}`, name, pick("1", "2"), pick("000644", "000600", "120777")))
+			mode := fmt.Sprintf(`, "mode": %q`, pick("000644", "000600", "120777"))
+			// Where an archive may have the path, a dropped mode stays.
+			if name != "opt/m1" {
+				mode = pick(mode, mode, "")
+			}
+			v.files = append(v.files, fmt.Sprintf(`"$NODE/tree/%s": {"content": %q%s}`, name, pick("1", "2"), mode))
 			v.top[name] = true
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/fetch"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
+	"github.com/hpc-agent/hpc-agent/internal/host/statefile"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -29,16 +30,21 @@ func fileRequest(file plan.File) fetch.Request {
 
 // keptPrivate gives a new copy of a file that others cannot read a mode that keeps it so, if it has none.
 func keptPrivate(file plan.File) plan.File {
-	if !file.IsCopy() || file.Mode != nil {
-		return file
+	if file.Mode == nil && copiesPrivateFile(file) && !statefile.Exists(file.Path) {
+		file.Mode = new(privateMode)
+	}
+	return file
+}
+
+const privateMode uint32 = 0o600
+
+func copiesPrivateFile(file plan.File) bool {
+	if !file.IsCopy() {
+		return false
 	}
 	const readableByOthers = 0o004
 	source, err := os.Stat(file.Source)
-	_, absent := os.Stat(file.Path)
-	if err == nil && absent != nil && source.Mode()&readableByOthers == 0 {
-		file.Mode = new(uint32(0o600))
-	}
-	return file
+	return err == nil && source.Mode()&readableByOthers == 0
 }
 
 func archiveRequest(source plan.Source) fetch.Request {

@@ -3,10 +3,13 @@ package apply
 import (
 	"io/fs"
 	"os"
+	"strconv"
 	"syscall"
 
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
+	"github.com/hpc-agent/hpc-agent/internal/journal"
 )
 
 // harmlessBits let nobody but the owner change a file, and nobody run it as its owner or group.
@@ -29,6 +32,24 @@ func isSolelyOf(uid int, info fs.FileInfo) bool {
 	}
 	stat, _ := info.Sys().(*syscall.Stat_t)
 	return int(stat.Uid) == uid && stat.Nlink == 1
+}
+
+// OnANewNode gives a file the attributes that it would inherit from its path as the journal first found it.
+// They are not known if the journal has no original, or something else has changed them since.
+func (e Engine) OnANewNode(file plan.File) (_ plan.File, known bool) {
+	original, known := e.Journal.FirstAttributes(journal.RealPath(file.Path))
+	fresh := atomicfile.Attributes{UID: os.Geteuid(), GID: os.Getegid(), Mode: NewFileMode()}
+	switch {
+	case original == nil && copiesPrivateFile(file):
+		fresh.Mode = privateMode
+	case original == nil:
+	case sharedstore.InTrustedFolder(file.Path):
+		fresh = *original
+	default:
+		fresh.Mode = original.Mode & harmlessBits
+	}
+	file.Mode, file.Owner, file.Group = &fresh.Mode, strconv.Itoa(fresh.UID), strconv.Itoa(fresh.GID)
+	return file, known
 }
 
 // inherit takes the mode, and any owner that was not given, from the file that readers find at path now.

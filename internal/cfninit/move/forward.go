@@ -60,6 +60,7 @@ func (m *Move) Apply(ctx context.Context, engine apply.Engine, planned plan.Plan
 			f.pending = append(f.pending, source.Destination)
 		}
 	}
+	f.takeBackAttributes(running)
 	if err := f.takeBack(ctx, running); err != nil {
 		return err
 	}
