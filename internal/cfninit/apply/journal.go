@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -90,7 +91,7 @@ func (w *fileWriter) keepAhead(ctx context.Context, files []plan.File) {
 		case behindLink:
 		case file.Link != "":
 			links, writes = append(links, file.Path), append(writes, w.write(file.Path, LinkInPlace(file), false))
-		case err != nil:
+		case err != nil, old.Mode().Type() == fs.ModeSymlink:
 			writes = append(writes, w.write(file.Path, false, false))
 		case file.Source == "" && old.Mode().IsRegular():
 			same := old.Size() == int64(len(file.Content))
