@@ -19,6 +19,8 @@ var (
 	errInUse   = errors.New("the folder is not empty")
 )
 
+const accessACL = "system.posix_acl_access"
+
 // restorer makes paths what their images say. It keeps one folder open, as they come in order.
 type restorer struct {
 	kept string
@@ -96,6 +98,9 @@ func (r *restorer) restore(path string, now stamp, want *image, e entry) error {
 	}
 	if err := r.make(target, want, backup); err != nil {
 		return err
+	}
+	if want.Extended[accessACL] == nil {
+		_ = unix.Lremovexattr(path, accessACL) // a new file inherits its folder's default one
 	}
 	for name, value := range want.Extended {
 		_ = unix.Lsetxattr(path, name, value, 0) // a file system with one fixed label refuses

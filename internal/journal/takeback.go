@@ -49,10 +49,10 @@ func (j *Journal) Unclaimed() (all []Managed) {
 }
 
 // FirstAttributes are those of the regular file that was first found at a path, or nil if nothing was there.
-// They are not known for anything else, nor if something has changed the attributes since the last init.
-func (j *Journal) FirstAttributes(path string) (_ *atomicfile.Attributes, known bool) {
+// They are not known for anything else, nor if another's init, or anything since the last one, may have set them.
+func (j *Journal) FirstAttributes(path string, anothers func(Claim) bool) (_ *atomicfile.Attributes, known bool) {
 	e := j.paths[path]
-	if e.Original == nil || e.Left == nil || e.Remote {
+	if e.Original == nil || e.Left == nil || e.Remote || slices.ContainsFunc(e.Claims, anothers) {
 		return nil, false
 	}
 	now, _, _ := look(path)

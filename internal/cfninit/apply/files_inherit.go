@@ -3,13 +3,13 @@ package apply
 import (
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strconv"
 	"syscall"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/host/atomicfile"
-	"github.com/hpc-agent/hpc-agent/internal/journal"
 )
 
 // harmlessBits let nobody but the owner change a file, and nobody run it as its owner or group.
@@ -34,11 +34,12 @@ func isSolelyOf(uid int, info fs.FileInfo) bool {
 	return int(stat.Uid) == uid && stat.Nlink == 1
 }
 
-// OnANewNode gives a file the attributes that it would inherit from its path as the journal first found it.
-// They are not known if the journal has no original, or something else has changed them since.
-func (e Engine) OnANewNode(file plan.File) (_ plan.File, known bool) {
-	original, known := e.Journal.FirstAttributes(journal.RealPath(file.Path))
+// Inheriting spells out the attributes that a file gets if it is given none, and replaces original. Nil is no file.
+func Inheriting(file plan.File, original *atomicfile.Attributes) plan.File {
 	fresh := atomicfile.Attributes{UID: os.Geteuid(), GID: os.Getegid(), Mode: NewFileMode()}
+	if folder, err := os.Stat(filepath.Dir(file.Path)); err == nil && folder.Mode()&fs.ModeSetgid != 0 {
+		fresh.GID = atomicfile.AttributesOf(folder).GID
+	}
 	switch {
 	case original == nil && copiesPrivateFile(file):
 		fresh.Mode = privateMode
@@ -49,7 +50,7 @@ func (e Engine) OnANewNode(file plan.File) (_ plan.File, known bool) {
 		fresh.Mode = original.Mode & harmlessBits
 	}
 	file.Mode, file.Owner, file.Group = &fresh.Mode, strconv.Itoa(fresh.UID), strconv.Itoa(fresh.GID)
-	return file, known
+	return file
 }
 
 // inherit takes the mode, and any owner that was not given, from the file that readers find at path now.

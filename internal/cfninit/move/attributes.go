@@ -1,52 +1,52 @@
 package move
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 
+	"github.com/hpc-agent/hpc-agent/internal/cfninit/apply"
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/plan"
 	"github.com/hpc-agent/hpc-agent/internal/journal"
 )
 
-// given says which attributes some configs give a file.
-type given struct{ mode, owner, group bool }
-
-func givenBy(configs []*plan.Config) map[string]given {
-	all := map[string]given{}
-	for _, config := range configs {
-		for _, file := range config.Files {
-			g := all[file.Path]
-			// A file that replaces a link would get the mode of the link's target.
-			all[file.Path] = given{g.mode || file.Mode != nil || file.Link != "", g.owner || file.Owner != "", g.group || file.Group != ""}
-		}
-	}
-	return all
-}
-
 // takeBackAttributes gives files the mode, owner and group of a new node, where the new version has dropped them.
 // A replaced file would otherwise keep them, even through a rollback.
 func (f *forward) takeBackAttributes(running []*plan.Config) {
-	before, after := givenBy(f.from.selected), givenBy(slices.Concat(running, f.held))
+	all := plan.DroppedAttributes(f.from.selected, running)
 	for _, config := range running {
 		for i := range config.Files {
 			file := &config.Files[i]
-			had, has := before[file.Path], after[file.Path]
-			dropped := given{had.mode && !has.mode, had.owner && !has.owner, had.group && !has.group}
-			if dropped == (given{}) || file.Link != "" || f.mayBeUnpacked(file.Path) {
+			dropped, found := all[file.Path]
+			if !found || file.Link != "" || f.mayBeUnpacked(file.Path) {
 				continue
 			}
-			fresh, known := f.engine.OnANewNode(*file)
-			if known && dropped.mode {
+			fresh, known := f.onANewNode(*file)
+			if known && dropped.Mode {
 				file.Mode = fresh.Mode
 			}
-			if known && dropped.owner {
+			if known && dropped.Owner {
 				file.Owner = fresh.Owner
 			}
-			if known && dropped.group {
+			if known && dropped.Group {
 				file.Group = fresh.Group
 			}
 		}
 	}
+}
+
+// onANewNode gives a file the attributes that it would inherit there, where the configs that do not run now come first.
+func (f *forward) onANewNode(file plan.File) (fresh plan.File, known bool) {
+	original, known := f.journal.FirstAttributes(journal.RealPath(file.Path), f.isAnothers)
+	fresh = apply.Inheriting(file, original)
+	for _, config := range f.held {
+		for _, earlier := range config.Files {
+			if earlier.Path == file.Path {
+				fresh.Mode, fresh.Owner, fresh.Group = cmp.Or(earlier.Mode, fresh.Mode), cmp.Or(earlier.Owner, fresh.Owner), cmp.Or(earlier.Group, fresh.Group)
+			}
+		}
+	}
+	return fresh, known
 }
 
 // mayBeUnpacked reports whether an archive of the new version could have the path, and so give it its attributes.

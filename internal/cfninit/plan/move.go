@@ -94,3 +94,30 @@ func Distinct(configs []*Config) []*Config {
 		return repeated
 	})
 }
+
+// Given says which of a file's attributes are given.
+type Given struct{ Mode, Owner, Group bool }
+
+func givenBy(configs []*Config) map[string]Given {
+	all := map[string]Given{}
+	for _, config := range configs {
+		for _, file := range config.Files {
+			g := all[file.Path]
+			// A file that replaces a link would get the mode of the link's target.
+			all[file.Path] = Given{g.Mode || file.Mode != nil || file.Link != "", g.Owner || file.Owner != "", g.Group || file.Group != ""}
+		}
+	}
+	return all
+}
+
+// DroppedAttributes has, by path, those that only the version that a node leaves gives to a file of both.
+func DroppedAttributes(from, to []*Config) map[string]Given {
+	before, dropped := givenBy(from), map[string]Given{}
+	for path, has := range givenBy(to) {
+		had := before[path]
+		if lost := (Given{had.Mode && !has.Mode, had.Owner && !has.Owner, had.Group && !has.Group}); lost != (Given{}) {
+			dropped[path] = lost
+		}
+	}
+	return dropped
+}

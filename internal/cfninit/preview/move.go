@@ -100,6 +100,7 @@ func (p Previewer) Move(older, newer metadata.Snapshot, sets, bootSets []string)
 		going, staying := p.divide(c)
 		move.Removed, move.Left = append(move.Removed, going...), append(move.Left, staying...)
 	}
+	move.Removed = append(move.Removed, p.droppedAttributes(from, to)...)
 	for _, c := range plan.Withdrawn(vanished, slices.Concat(from, to, kept)) {
 		for _, effect := range slices.Concat(p.reversible(c), p.lasting(c)) {
 			effect.Summary = "its config set is gone"
@@ -107,6 +108,21 @@ func (p Previewer) Move(older, newer metadata.Snapshot, sets, bootSets []string)
 		}
 	}
 	return move
+}
+
+// droppedAttributes have no Path, as their files stay.
+func (p Previewer) droppedAttributes(from, to []*plan.Config) (effects []Effect) {
+	dropped := plan.DroppedAttributes(from, to)
+	for _, c := range plan.Distinct(to) {
+		for _, file := range c.Files {
+			if _, found := dropped[file.Path]; found && file.Link == "" {
+				effects = append(effects, Effect{
+					Name: p.Masker.Mask(c.StepName(plan.Files, file.Path)), Summary: "the mode, owner or group that it was given; it gets a new node's",
+				})
+			}
+		}
+	}
+	return effects
 }
 
 // divide tells the steps that can be taken back from those that cannot.
