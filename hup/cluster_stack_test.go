@@ -45,6 +45,12 @@ func (n headNode) publishSite(version string) {
 	n.Expect(0, "fleet", "publish", "--file", n.Write("site.json", n.noting("site", version)))
 }
 
+func (n headNode) copyStack(stack, resource string) {
+	n.Expect(0, "fleet", "publish", "--stack", stack, "--resource", resource, "--url", n.Cloud.URL, "--region", fakecloud.Region)
+}
+
+func (n headNode) pass() { n.Run("cfn-hup", "--no-daemon") }
+
 func TestASitesDocumentLeavesTheClustersOwnWorkToCloudFormation(t *testing.T) {
 	t.Parallel()
 	n := newHeadNode(t, "updates: {configsets: [default], settle: 0}\n")
@@ -92,14 +98,11 @@ func TestASinglePassReadsBothTheDocumentAndTheStack(t *testing.T) {
 func TestACopyOfTheStackSparesCloudFormationEvenInAnOutage(t *testing.T) {
 	t.Parallel()
 	n := newHeadNode(t, "init: {role: "+fakecloud.Role+"}\n")
-	publish := func() {
-		n.Expect(0, "fleet", "publish", "--stack", fakecloud.Stack, "--resource", headResource, "--url", n.Cloud.URL, "--region", fakecloud.Region)
-	}
-	publish()
+	n.copyStack(fakecloud.Stack, headResource)
 	n.Start("run", "--skip", "install")
 	n.AwaitSettled()
 	n.updateCluster("2")
-	publish()
+	n.copyStack(fakecloud.Stack, headResource)
 	asked := n.Cloud.Count(fakecloud.CloudFormation)
 	n.AwaitRuns("chef", "2")
 	n.Expect(0, "fleet", "wait", "--nodes", "1", "--timeout", "1m")
@@ -107,4 +110,74 @@ func TestACopyOfTheStackSparesCloudFormationEvenInAnOutage(t *testing.T) {
 	require.NoError(t, os.Remove(n.Path("published.json")))
 	n.AwaitStatus("the outage", func(s clitest.Status) bool { return s.State == "degraded" })
 	assert.Equal(t, asked, n.Cloud.Count(fakecloud.CloudFormation))
+}
+
+func TestALaggingCopyFiresTheHookOnceThroughAnOutage(t *testing.T) {
+	t.Parallel()
+	n := newHeadNode(t, "init: {role: "+fakecloud.Role+"}\n")
+	n.copyStack(fakecloud.Stack, headResource)
+	n.pass()
+	n.updateCluster("2")
+	require.NoError(t, os.Rename(n.Path("published.json"), n.Path("away")))
+	n.pass()
+	require.NoError(t, os.Rename(n.Path("away"), n.Path("published.json")))
+	n.pass()
+	n.copyStack(fakecloud.Stack, headResource)
+	n.pass()
+	assert.Equal(t, []string{"2"}, n.Runs("chef"))
+}
+
+func TestACopyOfAnotherStackIsASitesDocument(t *testing.T) {
+	t.Parallel()
+	n := newHeadNode(t, "init: {role: "+fakecloud.Role+"}\n")
+	n.Cloud.PutResource("Site", fakecloud.Resource{Stack: "site", Metadata: n.noting("site", "a")})
+	n.copyStack("site", "Site")
+	n.Expect(0, n.init()...)
+	assert.Equal(t, []string{"1"}, n.Runs("chef"))
+}
+
+func TestTheClustersInitAndTheSitesClearOnlyTheirOwnFailures(t *testing.T) {
+	t.Parallel()
+	n := newHeadNode(t, "")
+	site := func(command string, code int) {
+		n.Write("published.json", `{"AWS::CloudFormation::Init": {"config": {"commands": {"a": {"command": "`+command+`"}}}}}`)
+		n.Expect(code, "once", "--skip", "install,hooks")
+	}
+	site("false", 1)
+	n.Expect(0, n.init()...)
+	assert.Equal(t, "failed", n.Status().State)
+
+	n.Cloud.Put(headResource, strings.Replace(n.noting("chef", "2"), "echo", "false", 1))
+	n.Expect(1, n.init()...)
+	site("true", 0)
+	assert.Equal(t, "failed", n.Status().State)
+	n.updateCluster("3")
+	n.Expect(0, "retry")
+	assert.Contains(t, n.Runs("chef"), "3")
+}
+
+func TestTheClustersInitIsNoVersionOfTheSitesDocument(t *testing.T) {
+	t.Parallel()
+	n := newHeadNode(t, "init: {configsets: [boot]}\nupdates: {configsets: [up], settle: 0}\n")
+	cluster := func(content string) {
+		n.Cloud.Put(headResource, fmt.Sprintf(`{"AWS::CloudFormation::Init": {"config": {"files": {%q: {"content": %q}}}}}`, n.Path("dna.json"), content))
+	}
+	site := func(file string) {
+		n.Write("published.json", `{"AWS::CloudFormation::Init": {"configSets": {"boot": ["base"], "up": ["config"]},
+			"base": {"files": {"$NODE/f": {"content": "boot"}}}, "config": {"files": {"$NODE/`+file+`": {"content": "up"}}}}}`)
+	}
+	cluster("1")
+	n.Expect(0, n.init()...)
+	site("f")
+	n.Expect(0, "once", "--skip", "install")
+	site("g")
+	n.pass()
+	assert.Equal(t, "boot", n.Read("f"))
+	assert.Equal(t, "1", n.Read("dna.json"), "both have a config of that name")
+
+	n.Write("g", "edited")
+	cluster("2")
+	n.pass()
+	require.Equal(t, "2", n.Read("dna.json"))
+	assert.Contains(t, n.Expect(1, "plan", "--check").Stdout, "-edited")
 }

@@ -51,17 +51,20 @@ type Update struct {
 
 // Attempt names the call's work. It can be redone unless that would mean storing a secret, or reading stdin again.
 func (c Call) Attempt(n *node.Node) state.Attempt {
-	keys, target := c.Target.Credentials, c.Target
+	keys, target, document := c.Target.Credentials, c.Target, n.Settings.Metadata
+	if c.Update == nil && n.ClustersOwn(target, c.Resource) {
+		document = "" // neither init may clear the other's failure
+	}
 	redo := &state.Redo{
 		Stack: target.Stack, Region: target.Region, URL: target.URL, Role: keys.Role, CredentialFile: config.Locate(keys.File),
-		Discover: keys.Discover, Document: n.Settings.Metadata != "" && c.File == "", Operand: c.File != "",
+		Discover: keys.Discover, Document: document != "" && c.File == "", Operand: c.File != "",
 	}
 	var parameters bool
 	redo.Defaults, parameters = n.UsesParameters()
 	if parameters || c.File == "-" || keys.SecretKey != "" || target.HTTPProxy+target.HTTPSProxy != "" || n.Masker.Mask(target.URL) != target.URL {
 		redo = nil
 	}
-	source := cmp.Or(config.Locate(c.File), n.Settings.Metadata, metadata.StackName(target.Stack))
+	source := cmp.Or(config.Locate(c.File), document, metadata.StackName(target.Stack))
 	if c.File == "-" {
 		source = "stdin"
 	}
@@ -79,7 +82,9 @@ func Again(n *node.Node, a state.Attempt) Call {
 		Stack: redo.Stack, Region: redo.Region, URL: redo.URL,
 		Credentials: awsenv.Credentials{Role: redo.Role, File: redo.CredentialFile, Discover: redo.Discover},
 	}}
-	n.Settings.Metadata = ""
+	if !n.ClustersOwn(call.Target, call.Resource) {
+		n.Settings.Metadata = ""
+	}
 	if redo.Document {
 		n.Settings.Metadata = a.Source
 	} else if redo.Operand {

@@ -52,14 +52,11 @@ func (b *build) apply(ctx context.Context) error {
 	fetched := b.fetched
 	a.Resource, a.Version = fetched.Resource, fetched.Version
 	b.steps.SetVersion(fetched.Version)
-	if fetched.Followed && a.Hook == "" {
+	if fetched.Followed && !fetched.BesideDocument && a.Hook == "" {
 		updates := n.Settings.UpdateSets(fetched.Metadata)
 		a.Applies = &state.Applied{
 			Stack: fetched.Stack, Resource: fetched.Resource, Document: n.Settings.Metadata, Version: fetched.Version, At: time.Now(),
 			InPart: len(updates) == 0 || len(state.Without(updates, a.ConfigSets)) > 0,
-		}
-		if fetched.Stack != "" {
-			a.Applies.Document = "" // ParallelCluster's own init, beside a document
 		}
 	}
 	if err := b.plan(ctx); err != nil || a.Skipped {
@@ -70,7 +67,7 @@ func (b *build) apply(ctx context.Context) error {
 		Network: n.Network(fetched.Target.Region), IMDS: n.IMDS, Stdin: os.Stdin,
 		Started:  b.steps.Started,
 		Finished: func(step apply.StepResult) { b.steps.Finished(step.Name, step.Took, step.Err) },
-		Journal:  n.Journal(), Foreign: !fetched.Followed,
+		Journal:  n.Journal(), Foreign: !fetched.Followed || fetched.BesideDocument,
 	}
 	engine.PutOff = func(needing []string) { b.checked, b.needing = configNames(b.planned), needing }
 	if b.Update != nil {
@@ -117,7 +114,7 @@ func (b *build) plan(ctx context.Context) error {
 
 func (b *build) end(s *state.State, failure error) {
 	b.steps.Show(s)
-	if failure != nil {
+	if failure != nil || b.fetched.BesideDocument {
 		return
 	}
 	if b.fetched.Followed && b.digest != "" && s.Configs.Digest == b.digest {

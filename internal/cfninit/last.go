@@ -40,7 +40,7 @@ func (b *build) remember(ctx context.Context, sound bool) {
 		if fetched.Followed && !inHook && b.Update == nil {
 			noteBaseline(s, state.Subject(fetched.Stack, fetched.Resource), digest, b.attempt.ConfigSets, blob)
 		}
-		if !sound {
+		if !sound || fetched.BesideDocument {
 			return
 		}
 		if last.Digest != digest {

@@ -14,6 +14,7 @@ import (
 	"github.com/hpc-agent/hpc-agent/internal/cloud/sharedstore"
 	"github.com/hpc-agent/hpc-agent/internal/config"
 	"github.com/hpc-agent/hpc-agent/internal/metadata"
+	"github.com/hpc-agent/hpc-agent/internal/state"
 	"github.com/hpc-agent/hpc-agent/internal/text/fault"
 )
 
@@ -108,7 +109,8 @@ func (n *Node) SourceOf(ctx context.Context, target Target, resource string, log
 	if err != nil {
 		return nil, err
 	}
-	return &metadata.CopyOrStack{Copy: n.document(log), Stack: stack}, nil
+	s, _ := n.Store.Load(ctx)
+	return &metadata.CopyOrStack{Copy: n.document(log), Stack: stack, IsCopy: s.Passes[state.ClusterHookFeed].FromDocument()}, nil
 }
 
 // passDocument is the document as the pass saw it, for a command in a hook.
@@ -153,7 +155,9 @@ type Fetched struct {
 	Stack string
 	// Followed is false for a file or stdin that no hook can be watching.
 	Followed bool
-	Target   Target
+	// BesideDocument is ParallelCluster's own Metadata on a node that follows a document. It is no version of that node.
+	BesideDocument bool
+	Target         Target
 	// Version is that of the Reading.
 	Version string
 	// Verbatim is a JSON document as the Python cfn-init takes it, in which nothing counts as a function.
@@ -180,5 +184,6 @@ func (n *Node) Fetch(ctx context.Context, target Target, resource string) (Fetch
 	if snapshot.Metadata == nil {
 		return Fetched{}, fault.Inputf("%s %w", cmp.Or(resource, snapshot.Resource), ErrNoMetadata)
 	}
-	return Fetched{Snapshot: snapshot, Stack: reading.Stack, Followed: true, Target: target, Version: reading.Version}, nil
+	beside := reading.Stack != "" && n.Settings.Metadata != ""
+	return Fetched{Snapshot: snapshot, Stack: reading.Stack, Followed: true, BesideDocument: beside, Target: target, Version: reading.Version}, nil
 }

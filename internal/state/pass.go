@@ -168,3 +168,6 @@ func (s *State) RetryIn(feed Feed, now time.Time) (wait time.Duration, failing b
 	}
 	return wait, failing
 }
+
+// FromDocument reports whether the feed's stored values came from a document, and not from a stack.
+func (p Pass) FromDocument() bool { return len(p.Watches) > 0 && p.Stack == "" }

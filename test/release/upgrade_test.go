@@ -269,3 +269,25 @@ func TestABundleHoldsNoOutputThatAReleaseStored(t *testing.T) {
 		}
 	})
 }
+
+// The release let a site's document answer for the launch template, and stored its value for ParallelCluster's hook.
+func TestTheClustersHookReturnsToTheStackWithoutFiring(t *testing.T) {
+	t.Parallel()
+	const resource = "HeadNodeLaunchTemplate"
+	cloud := clitest.NewCloudNode(t)
+	n := withBinary(cloud.Node, oldBinary(t, released.Latest))
+	n.Configure("metadata: metadata.json\nnode_id: a")
+	n.Write("opt/.bootstrapped", "")
+	n.Hook("parallelcluster-update", ":", "path=Resources."+resource+".Metadata.version")
+	n.Write("metadata.json", `{"version": "site"}`)
+	cloud.Cloud.Put(resource, `{"version": "1"}`)
+	n.expect(0, "cfn-hup --no-daemon")
+
+	n.replaceBinary(newBinary(t))
+	cloud.Cloud.Fail(fakecloud.CloudFormation, fakecloud.Deny)
+	n.run("cfn-hup --no-daemon")
+	n.expect(0, "cfn-hup --no-daemon")
+	cloud.Cloud.Put(resource, `{"version": "2"}`)
+	n.expect(0, "cfn-hup --no-daemon")
+	assert.Equal(t, []string{"2"}, n.Runs("parallelcluster-update"))
+}

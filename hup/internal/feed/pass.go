@@ -150,7 +150,10 @@ func (p *Pass) review(ctx context.Context) (due []Item, _ error) {
 		due, p.watches = append(due, slow...), len(watches)
 		s.EditPass(name, store.Now(), func(pass *state.Pass) {
 			pass.Watches, pass.Backoff, pass.Inits, pass.Lost = watches, p.Backoff, s.Inits, false
-			pass.Stack, pass.Resources = p.Reading.Stack, p.Resources
+			pass.Resources = p.Resources
+			if p.Read || !p.last.FromDocument() {
+				pass.Stack = p.Reading.Stack
+			}
 			if len(due) > 0 {
 				pass.Inputs = ""
 			}

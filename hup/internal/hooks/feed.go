@@ -89,6 +89,10 @@ func (r *review) item(h Hook) feed.Item {
 		item.Error = err.Error()
 		return item
 	}
+	if r.leavesDocument() {
+		r.values.set(h, current)
+		r.s.DropTarget(h.Target())
+	}
 	lacking := h.Name == state.ConfigSetsHook && r.lacksUpdateSets(h, current)
 	open := r.s.Open(h.Target())
 	if open != nil && open.AwaitsReboot() && r.staysSuspended(open, current) {
@@ -121,6 +125,12 @@ func (r *review) item(h Hook) feed.Item {
 	next.catchUp = onlyReboots || !repairs && lacking && (open == nil || !open.Anywhere)
 	item.Due = next.due(open)
 	return item
+}
+
+// leavesDocument reports whether ParallelCluster's hook reads the stack for the first time, and has the value of a
+// site's document. That differs without any update, and a spurious trigger hangs the node.
+func (r *review) leavesDocument() bool {
+	return r.name == state.ClusterHookFeed && r.Reading.Stack != "" && r.node.Settings.Metadata != "" && r.s.Passes[r.name].FromDocument()
 }
 
 // detect says from which value, and by which trigger, a hook fires. It goes by the stored value and any open attempt.
