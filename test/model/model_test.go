@@ -3,6 +3,7 @@
 package model
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hpc-agent/hpc-agent/internal/testkit/clitest"
+	"github.com/hpc-agent/hpc-agent/internal/testkit/faketimer"
 )
 
 var (
@@ -95,7 +97,8 @@ func (n *node) check() bool {
 func (n *node) checkHealed() {
 	require.False(n.T, n.reserved(), "the hold must be released, after:\n%s", n.story())
 	if n.trigger != "" && !n.forgiven["cluster"] {
-		require.Equal(n.T, n.trigger, n.has("cluster"), "after:\n%s", n.story())
+		// An update may be rolled back before Chef has ever run.
+		require.Equal(n.T, n.trigger, cmp.Or(n.has("cluster"), faketimer.Launched), "after:\n%s", n.story())
 	}
 }
 
