@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // rebootAsked is what Slurm's RebootProgram leaves on a node.
@@ -43,6 +44,8 @@ func (n *Node) Reboot() {
 	n.cluster.t.Helper()
 	n.cluster.Await("Slurm to reboot "+n.Name, n.RebootAsked)
 	n.shutDown("reboot")
+	// Slurm works the boot's time out in whole seconds, and goes on waiting if that falls before its request.
+	time.Sleep(2 * time.Second)
 	n.powerOn(true)
 }
 
