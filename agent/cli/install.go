@@ -76,6 +76,6 @@ func printOutcome(w io.Writer, result bootstrap.Result, dryRun bool, done string
 		fmt.Fprintln(w, done)
 	}
 	for _, note := range result.Notes {
-		writeProse(w, "", note)
+		fmt.Fprintln(w, note) // folding would split a command that is there to be copied
 	}
 }

@@ -68,8 +68,8 @@ func (j *job) noteWhereToolsAre() {
 		linked = linked || filepath.Base(path) == "cfn-init" && path != j.bin("cfn-init") && statefile.Exists(path)
 	}
 	if !linked && !j.AtBoot && !j.paths.IsParallelCluster() {
-		j.note("The tools are in " + j.bin("") + ", which is not on PATH. " +
-			"For templates that call /opt/aws/bin/cfn-init, install again with --link-dir /opt/aws/bin.")
+		j.note("The tools are in " + j.bin("") + ", which is not on PATH.\n" +
+			"For templates that call /opt/aws/bin/cfn-init,\ninstall again with --link-dir /opt/aws/bin.")
 	}
 }
 
