@@ -169,8 +169,7 @@ func (l *loop) pollHooks(ctx context.Context, free []*task, source metadata.Sour
 
 func (l *loop) poll(ctx context.Context, config Config, source metadata.Source) (input feed.Input) {
 	l.during(ctx, pollTime, func(ctx context.Context) { input = hooks.Poll(ctx, l.Node, config, source) })
-	besideDocument := l.Node.Settings.Metadata != "" && input.Reading.Stack != ""
-	if ctx.Err() == nil && !besideDocument {
+	if ctx.Err() == nil && !l.Node.Settings.BesideDocument(input.Reading.Stack) {
 		l.announcer.polled(input)
 	}
 	return input

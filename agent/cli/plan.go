@@ -153,11 +153,11 @@ func (a *app) plan(ctx context.Context, f planFlags) error {
 	n.Masker.Add(trial.Secrets...)
 	previewer := preview.Previewer{Inspector: inspector, Masker: n.Masker, ShowPrivate: f.showPrivate, Check: f.check}
 	result.describe(ctx, trial, previewer)
-	result.addOtherSets(snapshot)
 	if f.check {
 		result.requireEvidence()
 	} else {
 		result.addMove(ctx, n, previewer, snapshot, trial)
+		result.addOtherSets(snapshot)
 		result.addHooks(n)
 	}
 	result.Unresolved = maskFindings(n.Masker, result.unresolved)

@@ -27,7 +27,7 @@ func (r *planResult) write(w io.Writer) {
 		writeProse(w, "", r.nothing)
 	} else if len(r.Configs) > 0 {
 		writeProse(w, "", "Configs: "+strings.Join(r.Configs, ", "))
-		if len(r.otherSets) > 0 && !r.check {
+		if len(r.otherSets) > 0 {
 			writeProse(w, "", "Config sets that --configsets would add: "+strings.Join(r.otherSets, ", "))
 		}
 		fmt.Fprintln(w)

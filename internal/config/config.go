@@ -196,6 +196,9 @@ func (s Settings) PublishesStatus() bool { return s.WritesReports() || s.Metrics
 // FollowsSharedDocument reports whether the metadata is a document that nobody named for one command.
 func (s Settings) FollowsSharedDocument() bool { return s.Metadata != s.TrustedMetadata }
 
+// BesideDocument reports whether a reading of this stack, if any, is ParallelCluster's own on a node that follows a document.
+func (s Settings) BesideDocument(stack string) bool { return s.Metadata != "" && stack != "" }
+
 // TrustMetadata takes the --metadata of a command that runs once, if it was given.
 func (s *Settings) TrustMetadata(flag string) {
 	if flag != "" {

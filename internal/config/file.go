@@ -237,8 +237,12 @@ func (r *fileReader) duration(target *time.Duration) setter {
 
 func (r *fileReader) durationOrZero(target *time.Duration) setter {
 	return r.scalar(func(text string) error {
+		if d, err := time.ParseDuration(strings.TrimSpace(text)); err == nil && d == 0 {
+			*target = 0
+			return nil
+		}
 		d, err := ParseDuration(text)
-		if zero, notZero := time.ParseDuration(strings.TrimSpace(text)); err != nil && (notZero != nil || zero != 0) {
+		if err != nil {
 			return fmt.Errorf("%q is not a duration, such as 0, 10s, 2m or plain seconds", text)
 		}
 		*target = d

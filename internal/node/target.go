@@ -184,6 +184,6 @@ func (n *Node) Fetch(ctx context.Context, target Target, resource string) (Fetch
 	if snapshot.Metadata == nil {
 		return Fetched{}, fault.Inputf("%s %w", cmp.Or(resource, snapshot.Resource), ErrNoMetadata)
 	}
-	beside := reading.Stack != "" && n.Settings.Metadata != ""
+	beside := n.Settings.BesideDocument(reading.Stack)
 	return Fetched{Snapshot: snapshot, Stack: reading.Stack, Followed: true, BesideDocument: beside, Target: target, Version: reading.Version}, nil
 }

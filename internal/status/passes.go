@@ -10,7 +10,7 @@ import (
 
 func (j *judge) readHooks(loop state.Loop) {
 	var latest, oldest state.Pass
-	j.besideStack = j.around.Settings.Metadata != "" && j.s.Passes[state.ClusterHookFeed].Stack != ""
+	j.besideStack = j.around.Settings.BesideDocument(j.s.Passes[state.ClusterHookFeed].Stack)
 	for _, feed := range slices.Backward(state.HookFeeds()) {
 		pass := j.s.Passes[feed]
 		j.readPass(feed, loop)

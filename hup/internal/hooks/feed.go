@@ -130,7 +130,7 @@ func (r *review) item(h Hook) feed.Item {
 // leavesDocument reports whether ParallelCluster's hook reads the stack for the first time, and has the value of a
 // site's document. That differs without any update, and a spurious trigger hangs the node.
 func (r *review) leavesDocument() bool {
-	return r.name == state.ClusterHookFeed && r.Reading.Stack != "" && r.node.Settings.Metadata != "" && r.s.Passes[r.name].FromDocument()
+	return r.name == state.ClusterHookFeed && r.node.Settings.BesideDocument(r.Reading.Stack) && r.s.Passes[r.name].FromDocument()
 }
 
 // detect says from which value, and by which trigger, a hook fires. It goes by the stored value and any open attempt.

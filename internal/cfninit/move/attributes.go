@@ -2,7 +2,6 @@ package move
 
 import (
 	"cmp"
-	"path/filepath"
 	"slices"
 
 	"github.com/hpc-agent/hpc-agent/internal/cfninit/apply"
@@ -22,13 +21,16 @@ func (f *forward) takeBackAttributes(running []*plan.Config) {
 				continue
 			}
 			fresh, known := f.onANewNode(*file)
-			if known && dropped.Mode {
+			if !known {
+				continue
+			}
+			if dropped.Mode {
 				file.Mode = fresh.Mode
 			}
-			if known && dropped.Owner {
+			if dropped.Owner {
 				file.Owner = fresh.Owner
 			}
-			if known && dropped.Group {
+			if dropped.Group {
 				file.Group = fresh.Group
 			}
 		}
@@ -51,10 +53,10 @@ func (f *forward) onANewNode(file plan.File) (fresh plan.File, known bool) {
 
 // mayBeUnpacked reports whether an archive of the new version could have the path, and so give it its attributes.
 func (f *forward) mayBeUnpacked(path string) bool {
+	path = journal.RealPath(path)
 	return slices.ContainsFunc(f.to.all(), func(config *plan.Config) bool {
 		return slices.ContainsFunc(config.Sources, func(source plan.Source) bool {
-			absolute, _ := filepath.Abs(source.Destination)
-			return journal.Beneath(journal.RealFolder(absolute), journal.RealPath(path))
+			return journal.Beneath(realDestination(source.Destination), path)
 		})
 	})
 }

@@ -163,6 +163,12 @@ func paths(config *plan.Config) (all []string) {
 	return all
 }
 
+// realDestination is an archive's folder as the journal knows it.
+func realDestination(destination string) string {
+	absolute, _ := filepath.Abs(destination)
+	return journal.RealFolder(absolute)
+}
+
 // landed takes back the members that an archive no longer has, before any command can see them.
 func (f *forward) landed(ctx context.Context) error {
 	f.pending = f.pending[1:]
@@ -183,8 +189,7 @@ func (f *forward) sweep(ctx context.Context) error {
 	}
 	var awaited []string
 	for _, destination := range f.pending {
-		absolute, _ := filepath.Abs(destination)
-		awaited = append(awaited, journal.RealFolder(absolute))
+		awaited = append(awaited, realDestination(destination))
 	}
 	var withdrawals []journal.Withdrawal
 	for _, m := range candidates {
